@@ -1,0 +1,1 @@
+"""Reward models, better policies and honest intervals from bandit logs."""
