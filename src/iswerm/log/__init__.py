@@ -1,0 +1,1 @@
+"""`Log`, its checks, the readers and feature encoding."""
