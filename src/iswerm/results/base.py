@@ -63,8 +63,33 @@ class Training:
     rows: int
     last_time: int | float | None
     digest: str
-    landmarks: tuple[tuple[int, str], ...] = ()
-    """(row, digest of the short run of rows that starts there), to find partial overlaps."""
+    run_length: int = 0
+    runs: tuple[tuple[int, int], ...] = ()
+    """(row, hash of the `run_length` rows that start there), to find a stretch of the rows."""
+    witness: str | None = None
+    """The feature that tells rows apart best, or None for their time."""
+    marks: tuple[tuple[int, int, int, float], ...] = ()
+    """(row, hash of its witness, hash of its draw, propensity), to find a selection of them."""
+
+    def __repr__(self) -> str:
+        return f"Training(rows={self.rows}, last_time={self.last_time}, digest={self.digest!r})"
+
+    def to_dict(self) -> dict[str, Any]:
+        return plain_fields(self)
+
+    @classmethod
+    def from_dict(cls, saved: Mapping[str, Any]) -> "Training":
+        if not isinstance(saved["last_time"], int | float | None) or int(saved["rows"]) < 0:
+            raise ValueError("the record of the training rows is unsound")
+        return cls(
+            int(saved["rows"]),
+            saved["last_time"],
+            str(saved["digest"]),
+            int(saved["run_length"]),
+            tuple((int(row), int(code)) for row, code in saved["runs"]),
+            None if saved["witness"] is None else str(saved["witness"]),
+            tuple((int(r), int(k), int(d), float(p)) for r, k, d, p in saved["marks"]),
+        )
 
 
 @runtime_checkable
