@@ -7,7 +7,8 @@ from sklearn.datasets import load_iris
 from sklearn.linear_model import LinearRegression
 
 from iswerm import LogError, simulate
-from iswerm.simulation.simulate import LOGGERS
+from iswerm.simulation.environment import Environment
+from iswerm.simulation.simulate import LOGGERS, run_bandit
 
 X, LABELS = load_iris(return_X_y=True)
 
@@ -71,6 +72,15 @@ def test_rewards_and_truth():
     assert exact.log.is_binary
     assert sim.true_value("uniform") == pytest.approx(1 / 3)
     assert sim.true_value(lambda x: np.where(x[:, 2] < 2.5, 0, 1)) == pytest.approx(2 / 3)
+
+
+def test_given_means_are_chances_at_no_noise():
+    environment = Environment.from_means(None, np.tile([0.2, 0.7], (20_000, 1)))
+    sim = run_bandit(environment, 20_000, noise=0, decay=0, redraw=False)
+    np.testing.assert_array_equal(sim.rows, np.arange(20_000))
+    assert set(sim.log.reward) == {0, 1}
+    rates = [sim.log.reward[sim.log.action == action].mean() for action in (0, 1)]
+    assert rates == pytest.approx([0.2, 0.7], abs=0.015)
 
 
 def test_scale_and_redundant_features_do_not_matter():

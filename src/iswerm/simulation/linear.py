@@ -11,7 +11,7 @@ from iswerm.compiled import kernel
 from iswerm.errors import LogError
 from iswerm.results.base import Floats
 from iswerm.simulation.environment import MAX_CELLS, Environment
-from iswerm.simulation.rounds import Rounds, play_epsilon_greedy
+from iswerm.simulation.rounds import Rounds, play_epsilon_greedy, pull
 
 # So slight a ridge only settles what the data leave open, as the least-norm solution does.
 RIDGE = 1e-8
@@ -188,6 +188,4 @@ def _play_floored(rounds: Rounds, t: int, shares: Floats, means: Floats) -> None
         if below <= rounds.dice[t]:
             chosen = action
         below += shares[action]
-    rounds.action[t] = chosen
-    rounds.propensity[t] = shares[chosen]
-    rounds.reward[t] = means[rounds.kind[t], chosen] + rounds.noise[t]
+    pull(rounds, t, chosen, shares[chosen], means)

@@ -55,13 +55,12 @@ class Simulation:
     @cached_property
     def outcomes(self) -> Log:
         """The log without its features."""
-        means = self.environment.means
-        is_binary = self.noise == 0 and np.count_nonzero(means) == np.count_nonzero(means == 1)
+        is_binary = len(self.rounds.coin) > 0
         return Log(
             actions=self.environment.actions,
             schema=Schema(named=False),
             bounds=(0.0, 1.0) if is_binary else None,
-            is_binary=bool(is_binary),
+            is_binary=is_binary,
             X=np.empty((len(self.rows), 0)),
             action=self.rounds.action,
             reward=self.rounds.reward,
@@ -199,14 +198,19 @@ def run_bandit(
     refit_every: int | None = None,
     decay: float = 1 / 3,
     exploration: float = 1.0,
+    redraw: bool = True,
     seed: int = 0,
 ) -> Simulation:
-    """`simulate` in any environment."""
+    """`simulate` in any environment.
+
+    At `noise=0`, means that all lie in [0, 1] are the chances of a reward of 1. With
+    `redraw=False` the rounds take the rows once each, in their order.
+    """
     if logger not in LOGGERS:
         raise LogError(f"Unknown logger {logger!r}. {suggest(logger, LOGGERS)}")
     if refit_every is None:
         refit_every = 100 if logger == "tree" else 1
-    rounds = whole_number("rounds", rounds, 1, MAX_ROUNDS)
+    rounds = whole_number("rounds", rounds, 1, MAX_ROUNDS if redraw else len(environment))
     refit_every = whole_number("refit_every", refit_every, 1, MAX_ROUNDS)
     random = np.random.default_rng(whole_number("seed", seed, 0, 2**64))
     noise = _number("noise", noise, 0, 1e100)
@@ -217,7 +221,7 @@ def run_bandit(
 
     first_of_batch = np.arange(1.0, rounds + 1, refit_every)
     epsilon = np.repeat(exploration * first_of_batch**-decay, min(refit_every, rounds))[:rounds]
-    record = draw_rounds(environment, epsilon, noise, random)
+    record = draw_rounds(environment, epsilon, noise, redraw, random)
     shares = None
     if logger == "linear":
         play_linear(environment, record, refit_every)
