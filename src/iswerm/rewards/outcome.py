@@ -1,10 +1,10 @@
 """The outcome model behind `fit(model="auto")`, `evaluate` and `learn`."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from iswerm.errors import LogError
 from iswerm.log.blocks import block_rows
@@ -12,16 +12,21 @@ from iswerm.log.core import AnyLog, Log
 from iswerm.log.labels import suggest
 from iswerm.log.schema import Matrix
 from iswerm.results.base import Codes, Floats
+from iswerm.rewards.cells import Keys, context_keys, deal, row_keys
 from iswerm.rewards.design import NO_FEATURES, Design, learn_design
 from iswerm.rewards.linear import Linear
+from iswerm.rewards.memory import Memory
 from iswerm.rewards.pooled import fit_pooled, screen
 from iswerm.rewards.predictors import Predictor, predictor_from_dict
 from iswerm.rewards.saved import numbers
+from iswerm.rewards.weights import Weigher, events
 
-EFFORTS = ("quick", "full")
+EFFORTS = ("quick", "boosted", "full")
 MOST_ROWS = 1 << 18
-MOST_CELLS = 1 << 24
+MOST_CELLS = 1 << 25
 RUNS = 8
+FEWEST_FULL_ROWS = 200
+MOST_COEFFICIENTS = 200_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,33 +37,39 @@ class Outcome:
     folds: tuple[Predictor, ...]
     low: float
     high: float
+    by_context: bool = False
+    """Rows were dealt into folds by their features, and not by their place or user."""
+    memory: Memory | None = None
+    rows: int = 0
+    """How many rows it was fitted to. Not saved."""
 
     def predict(self, X: Matrix) -> Floats:
         """(rows, actions), from encoded features."""
-        return np.concatenate(
-            [self._mean([f.predict(Z) for f in self.folds]) for _, Z in self._chunks(X)]
-        )
+        return self._joined([self._recalled(X[rows]) for rows in self._chunks(X)])
 
     def predict_chosen(self, X: Matrix, codes: Codes) -> Floats:
-        return np.concatenate(
-            [
-                self._mean([fold.predict_chosen(Z, codes[rows]) for fold in self.folds])
-                for rows, Z in self._chunks(X)
-            ]
-        )
+        parts = []
+        for rows in self._chunks(X):
+            if self.memory is None:
+                Z = self.design.matrix(X[rows])
+                parts.append(_mean([fold.predict_chosen(Z, codes[rows]) for fold in self.folds]))
+            else:
+                parts.append(
+                    np.take_along_axis(self._recalled(X[rows]), codes[rows, None], 1)[:, 0]
+                )
+        return self._joined(parts)
 
     def held_out(self, block: Log) -> Floats:
-        """(rows, actions) for rows of the training log, each from the fold that left it out."""
-        means, fold_of = np.empty((len(block), block.n_actions)), folds_of(block, len(self.folds))
-        for rows, Z in self._chunks(block.X):
-            for number, fold in enumerate(self.folds):
-                own = np.flatnonzero(fold_of[rows] == number)
-                means[rows][own] = fold.predict(Z[own])
-        return means.clip(self.low, self.high)
+        """(rows, actions) for rows of the training log, each predicted without its own reward."""
+        return self._joined([self._held_out(block[rows]) for rows in self._chunks(block.X)])
 
     def to_dict(self) -> dict[str, Any]:
-        folds = [fold.to_dict() for fold in self.folds]
-        return {"design": self.design.to_dict(), "folds": folds, "range": [self.low, self.high]}
+        return {
+            "design": self.design.to_dict(),
+            "folds": [fold.to_dict() for fold in self.folds],
+            "range": [self.low, self.high],
+            "memory": None if self.memory is None else self.memory.to_dict(),
+        }
 
     @classmethod
     def from_dict(cls, saved: dict[str, Any], n_features: int, n_actions: int) -> "Outcome":
@@ -66,29 +77,58 @@ class Outcome:
         if not saved["folds"]:
             raise ValueError("the outcome model is empty")
         folds = tuple(predictor_from_dict(f, design.width, n_actions) for f in saved["folds"])
-        return cls(design, folds, *numbers(saved["range"], 2).tolist())
+        low, high = numbers(saved["range"], 2).tolist()
+        memory = None if saved["memory"] is None else Memory.from_dict(saved["memory"], n_actions)
+        return cls(design, folds, low, high, memory is not None, memory)
 
-    def _chunks(self, X: Matrix) -> Any:
-        size = block_rows(1 if self.design.sparse else self.design.width)
-        for start in range(0, max(X.shape[0], 1), size):
-            rows = slice(start, start + size)
-            yield rows, self.design.matrix(X[rows])
+    def _recalled(self, X: Matrix) -> Floats:
+        Z = self.design.matrix(X)
+        if self.memory is None:
+            return _mean([fold.predict(Z) for fold in self.folds])
+        keys = context_keys(X)
+        rows, places = self.memory.find(keys)
+        new = np.ones(len(keys), dtype=bool)
+        new[rows] = False
+        means = np.empty((len(keys), self.memory.counts.shape[1]))
+        means[new] = _mean([fold.predict(Z[new]) for fold in self.folds])
+        means[rows] = self.memory.recall(self._by_own_fold(Z[rows], keys[rows]), places)
+        return means
 
-    def _mean(self, parts: list[Floats]) -> Floats:
-        mean = parts[0] if len(parts) == 1 else np.mean(parts, axis=0)
-        return mean.clip(self.low, self.high, out=mean)
+    def _held_out(self, block: Log) -> Floats:
+        keys = context_keys(block.X) if self.by_context else row_keys(block)
+        if self.by_context:
+            _, first, inverse = np.unique(keys, return_index=True, return_inverse=True)
+            means = self._by_own_fold(self.design.matrix(block.X[first]), keys[first])[inverse]
+        else:
+            means = self._by_own_fold(self.design.matrix(block.X), keys)
+        if self.memory is not None:
+            rows, places = self.memory.find(keys)
+            own = (block.action[rows], block.reward[rows])
+            means[rows] = self.memory.recall(means[rows], places, own)
+        return means
+
+    def _by_own_fold(self, Z: Matrix, keys: Keys) -> Floats:
+        fold_of = deal(keys, len(self.folds)) % len(self.folds)
+        parts = [fold.predict(Z[fold_of == number]) for number, fold in enumerate(self.folds)]
+        means = np.empty((len(keys), parts[0].shape[1]))
+        means[fold_of.argsort(kind="stable")] = np.concatenate(parts)
+        return means.clip(self.low, self.high)
+
+    def _chunks(self, X: Matrix) -> Iterator[slice]:
+        size = block_rows(256 if self.design.sparse else self.design.width)
+        return (slice(start, start + size) for start in range(0, max(X.shape[0], 1), size))
+
+    def _joined(self, parts: list[Floats]) -> Floats:
+        means = parts[0] if len(parts) == 1 else np.concatenate(parts)
+        return means.clip(self.low, self.high, out=means)
+
+
+def _mean(parts: list[Floats]) -> Floats:
+    return parts[0] if len(parts) == 1 else np.mean(parts, axis=0)
 
 
 def constant_outcome(value: float, n_actions: int) -> Outcome:
     return Outcome(NO_FEATURES, (Linear(np.full((n_actions, 1), value)),), value, value)
-
-
-def folds_of(block: Log, folds: int) -> NDArray[np.int64]:
-    """A scrambled fold for each row, from its place in the log, or from its user."""
-    keys = block.first_row + np.arange(len(block)) if block.cluster is None else block.cluster
-    mixed = keys.astype(np.uint64) * np.uint64(0x9E3779B97F4A7C15)
-    mixed = (mixed ^ (mixed >> np.uint64(29))) * np.uint64(0xBF58476D1CE4E5B9)
-    return ((mixed >> np.uint64(33)) % np.uint64(folds)).astype(np.int64)
 
 
 def most_rows(log: AnyLog) -> int:
@@ -96,25 +136,49 @@ def most_rows(log: AnyLog) -> int:
     return MOST_ROWS if log.schema.sparse else min(MOST_ROWS, MOST_CELLS // (len(log.schema) + 1))
 
 
-def fit_outcome(log: AnyLog, effort: str = "quick", *, folds: int = 1, seed: int = 0) -> Outcome:
+def fit_outcome(
+    log: AnyLog,
+    effort: str = "quick",
+    *,
+    folds: int = 1,
+    seed: int = 0,
+    patience: float = 1.0,
+    weigh: Weigher | None = None,
+) -> Outcome:
+    """Fit the mean reward of every action, on evenly spaced runs of rows if there are very many.
+
+    "quick" is a pooled linear model and needs only NumPy. "boosted" adds boosted trees to it, and
+    "full" networks too; `patience` scales their most training steps. Two or more `folds` cross-fit
+    the model, which `held_out` needs. `weigh` replaces the default weights, which lean only gently
+    toward rarely chosen actions.
+    """
     if effort not in EFFORTS:
         raise LogError(f"Unknown effort {effort!r}. {suggest(effort, EFFORTS)}")
     runs = _runs(log)
-    rows = Log.concatenate(runs)
-    weight = rows.propensity**-0.5 * (1.0 if rows.row_weight is None else rows.row_weight)
-    design = learn_design(rows)
+    rows, keys = Log.concatenate(runs), np.concatenate([row_keys(run) for run in runs])
+    given = None if weigh is None else np.concatenate([weigh(run) for run in runs])
+    low, high = float(rows.reward.min()), float(rows.reward.max())
+    design = learn_design(rows, max_columns=max(MOST_COEFFICIENTS // log.n_actions, 2000))
+    if effort != "quick" and len(rows) >= FEWEST_FULL_ROWS and design.width > 1 and low < high:
+        from iswerm.rewards.full import fit_full
+
+        blank = Outcome(design, (), low, high, rows=len(rows))
+        networks = effort == "full"
+        if outcome := fit_full(blank, rows, keys, given, folds, networks, patience, seed):
+            return outcome
+    weight = rows.propensity**-0.5 * events(rows) if given is None else given
     Z = design.matrix(rows.X)
     columns = screen(Z, rows.action, rows.reward, weight, log.n_actions)
     if design.sparse or len(columns) < design.width:
         design = design.keep(columns[1:] - 1)
         Z = design.matrix(rows.X)
-    fold_of = np.concatenate([folds_of(run, folds) for run in runs])
     models = []
-    for number in range(folds):
-        w = weight if folds == 1 else weight * (fold_of != number)
-        coef = fit_pooled(Z, rows.action, rows.reward, w, log.n_actions, log.action_features)
+    for fold in range(folds):
+        own = weight if folds == 1 else weight * (deal(keys, folds) != fold)
+        own = own if own.any() else weight
+        coef = fit_pooled(Z, rows.action, rows.reward, own, log.n_actions, log.action_features)
         models.append(Linear(coef))
-    return Outcome(design, tuple(models), float(rows.reward.min()), float(rows.reward.max()))
+    return Outcome(design, tuple(models), low, high, rows=len(rows))
 
 
 def _runs(log: AnyLog) -> list[Log]:

@@ -14,7 +14,7 @@ from iswerm.threads import map_threads
 
 FIRST_CUT = 8
 # Costlier models wait longer between refits; so do all once more rows no longer help.
-GROWTH = {"quick": 1.6, "full": 2.0}
+GROWTH = {"quick": 1.6, "boosted": 2.0, "full": 2.0}
 LATE_GROWTH = 4.0
 
 

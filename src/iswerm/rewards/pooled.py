@@ -56,11 +56,11 @@ def fit_pooled(
 
 
 def screen(
-    Z: Matrix, action: Codes, y: Floats, weight: Floats, n_actions: int, effort: float = 1.0
+    Z: Matrix, action: Codes, y: Floats, weight: Floats, n_actions: int, most: int | None = None
 ) -> NDArray[np.int64]:
-    """As many columns as a pooled fit can afford: the ones, and those most tied to the reward."""
+    """The ones and the columns most tied to the reward, if there are too many for a pooled fit."""
     rows, width = Z.shape
-    most = max(2, min(int((effort * SOLVE_BUDGET / n_actions) ** (1 / 3)), 16 + rows // 8))
+    most = most or max(2, min(int((SOLVE_BUDGET / n_actions) ** (1 / 3)), 16 + rows // 8))
     if width <= most:
         return np.arange(width)
     from scipy.sparse import csr_array

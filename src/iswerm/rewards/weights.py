@@ -65,9 +65,14 @@ def weigher(log: AnyLog, weighting: str = "iswerm", target: Any = None) -> Weigh
         if g is None or (by_floor and not (g > 0).all()):
             raise LogError(f"The weighting {weighting!r} needs a floor above 0 in every round.")
         weight = _FORMULAS[weighting](1.0 if goal is None else goal.on(block).of_logged(), g)
-        return weight if block.row_weight is None else weight * block.row_weight
+        return weight * events(block)
 
     return weigh
+
+
+def events(block: Log) -> Floats:
+    """How many events each row stands for."""
+    return np.ones(len(block)) if block.row_weight is None else block.row_weight
 
 
 def time_weights(block: Log) -> Floats:
