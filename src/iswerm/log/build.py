@@ -1,49 +1,33 @@
-"""Making a `Log` from arrays."""
+"""The last steps of making a log in memory, whatever its source."""
 
-from typing import Any
+from dataclasses import replace
 
 import numpy as np
 
+from iswerm.errors import LogError
+from iswerm.log.checks import UNCHECKED, checked
 from iswerm.log.core import Log
-from iswerm.log.labels import positions
-from iswerm.log.offers import Offers
-from iswerm.log.schema import Schema
+from iswerm.log.options import Options
+from iswerm.log.screening import Repairs
 
 
-def from_arrays(
-    X: Any,
-    action: Any,
-    reward: Any,
-    propensity: Any,
-    *,
-    cost: Any = None,
-    floor: Any = None,
-    probabilities: Any = None,
-    available: Any = None,
-    actions: Any = None,
-    reward_range: tuple[float, float] | None = None,
-    cluster: Any = None,
-) -> Log:
-    rows = len(action)
-    labels = tuple(np.unique(np.asarray(action if actions is None else actions)).tolist())
-    schema, encoded = Schema.infer(np.empty((rows, 0)) if X is None else X)
-    outcome = np.array(reward if cost is None else cost, dtype=float)
-    is_binary = bool(np.isin(outcome, (0, 1)).all()) and reward_range in (None, (0, 1))
-    bounds = (0.0, 1.0) if is_binary else reward_range
-    if cost is not None:
-        outcome, bounds = -outcome, bounds and (-bounds[1], -bounds[0])
-    return Log(
-        actions=labels,
-        schema=schema,
-        is_cost=cost is not None,
-        bounds=bounds,
-        is_binary=is_binary,
-        X=encoded,
-        action=positions(action, labels),
-        reward=outcome,
-        propensity=np.full(rows, propensity, dtype=float),
-        floor=None if floor is None else np.full(rows, floor, dtype=float),
-        probabilities=None if probabilities is None else np.array(probabilities, dtype=float),
-        available=None if available is None else Offers.from_mask(np.asarray(available, bool)),
-        cluster=None if cluster is None else np.unique(cluster, return_inverse=True)[1],
-    )
+def finish(log: Log, repairs: Repairs, options: Options) -> Log:
+    """Put sound rows in time order, and check them as a whole."""
+    if not len(log):
+        reasons = ", ".join(f"{count:,} {why}" for why, count in repairs.dropped.items())
+        raise LogError(f"No rows remain: {reasons}." if reasons else "The log has no rows.")
+    log = _in_time_order(repairs.record(log))
+    if options.estimates_propensity:
+        from iswerm.log.propensity import with_estimated_propensity
+
+        log = with_estimated_propensity(log)
+    return checked(log) if options.checks else replace(log, notes=(*log.notes, UNCHECKED))
+
+
+def _in_time_order(log: Log) -> Log:
+    if log.time is None or (log.time[1:] >= log.time[:-1]).all():
+        return log
+    if log.input_row is None:
+        log = replace(log, input_row=np.arange(len(log)))
+    assert log.time is not None
+    return log.take(np.argsort(log.time, kind="stable"))

@@ -117,9 +117,28 @@ class Log(AnyLog):
     def from_arrays(
         X: Any, action: Any, reward: Any = None, propensity: Any = None, **parts: Any
     ) -> "Log":
-        from iswerm.log.build import from_arrays
+        """A log of contexts `X` (or None) and one action, reward and propensity per row.
 
-        return from_arrays(X, action, reward, propensity, **parts)
+        `parts` are the fields of `iswerm.log.options.Options`, such as `cost` or `available`.
+        Arrays are copied, except an `X` that is already read-only.
+        """
+        from iswerm.log.arrays import from_arrays
+
+        return from_arrays(X, action=action, reward=reward, propensity=propensity, **parts)
+
+    @staticmethod
+    def from_frame(frame: Any, **columns: Any) -> "Log":
+        """A log of any data frame. `columns` name its parts: `action="arm"`, `reward=...`."""
+        from iswerm.log.read import from_frame
+
+        return from_frame(frame, **columns)
+
+    @staticmethod
+    def from_obp(bandit_feedback: Mapping[str, Any], **parts: Any) -> "Log":
+        """A log of Open Bandit Pipeline's dictionary, with its positions and action features."""
+        from iswerm.log.obp import from_obp
+
+        return from_obp(bandit_feedback, **parts)
 
     def __len__(self) -> int:
         return len(self.action)

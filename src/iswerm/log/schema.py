@@ -1,5 +1,6 @@
 """Features as numbers: one column each, categories as codes, NaN for missing or unseen."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -7,8 +8,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from iswerm.errors import LogError
-from iswerm.log.frames import as_polars, as_series, is_frame
-from iswerm.log.labels import positions, suggest
+from iswerm.log.frames import as_polars, as_series, flattened, is_frame
+from iswerm.log.labels import suggest
+from iswerm.log.names import match_column
 
 if TYPE_CHECKING:
     import polars as pl
@@ -46,7 +48,7 @@ class Schema:
     def infer(cls, rows: Any) -> tuple["Schema", Matrix]:
         """The schema of an array, a sparse matrix or a frame, and those rows encoded."""
         named = is_frame(rows)
-        table = as_polars(rows) if named else _as_table(rows)
+        table = flattened(as_polars(rows)) if named else _as_table(rows)
         if is_frame(table):
             features = tuple(_describe(column) for column in table.iter_columns())
         else:
@@ -58,7 +60,7 @@ class Schema:
         """Encode new rows. Frames and logs are matched by column name, arrays by position."""
         if isinstance(getattr(rows, "schema", None), Schema):
             return self._recode(rows.schema, rows.X)
-        table = as_polars(rows) if is_frame(rows) else _as_table(rows)
+        table = flattened(as_polars(rows)) if is_frame(rows) else _as_table(rows)
         by_name = is_frame(rows) and (self.named or set(self.names) <= set(table.columns))
         if not self.features:
             return np.empty((table.shape[0], 0))
@@ -70,14 +72,29 @@ class Schema:
             return self._stored(table)
         if isinstance(table, np.ndarray):
             table = _frame_of(table)
-        X = np.empty((table.height, len(self)))
-        for index, feature in enumerate(self.features):
-            if by_name and feature.name not in table.columns:
-                hint = suggest(feature.name, table.columns)
-                raise LogError(f"The rows lack the feature column {feature.name!r}. {hint}")
-            column = table[feature.name] if by_name else table.to_series(index)
-            X[:, index] = _encode(column, feature)
-        return self._stored(X)
+        return self.encode_columns(table, self.find(table.columns) if by_name else table.columns)
+
+    def find(self, columns: Sequence[str]) -> list[str]:
+        """The column that holds each feature, whatever its letter case and spacing."""
+        exact = set(columns)
+        found = []
+        for name in self.names:
+            if (column := name if name in exact else match_column(name, columns)) is None:
+                hint = suggest(name, columns)
+                raise LogError(f"The rows lack the feature column {name!r}. {hint}")
+            found.append(column)
+        return found
+
+    def encode_columns(
+        self, table: "pl.DataFrame", columns: Sequence[str], first_row: int = 0
+    ) -> Matrix:
+        import polars as pl
+
+        if not self.features:
+            return np.empty((table.height, 0))
+        pairs = zip(columns, self.features, strict=True)
+        encoded = pl.DataFrame([_encode(table[name], f, first_row) for name, f in pairs])
+        return self._stored(encoded.to_numpy(order="c", writable=True))
 
     def decode(self, X: Matrix) -> Any:
         """Encoded rows as the user would know them: a polars frame, or the array that they gave."""
@@ -138,7 +155,12 @@ def _as_table(rows: Any) -> Any:
         from scipy.sparse import csr_array
 
         return csr_array(rows, dtype=np.float64)
-    values = np.asarray(rows)
+    if np.ma.is_masked(rows):
+        rows = np.ma.filled(rows.astype(float), np.nan)
+    try:
+        values = np.asarray(rows)
+    except ValueError as error:
+        raise LogError("The rows of features differ in length.") from error
     if values.dtype.kind not in "biuf":
         values = np.asarray(rows, dtype=object)
     if values.ndim == 1:
@@ -155,27 +177,26 @@ def _frame_of(values: np.ndarray) -> "pl.DataFrame":
 
 
 def _describe(column: "pl.Series") -> Feature:
+    from iswerm.log.values import is_category, levels_of
+
+    return Feature(column.name, levels_of(column) if is_category(column) else None)
+
+
+def _encode(column: "pl.Series", feature: Feature, first_row: int) -> "pl.Series":
     import polars as pl
 
-    if column.dtype.is_numeric() or column.dtype in (pl.Boolean, pl.Null):
-        return Feature(column.name)
-    levels = column.drop_nulls().unique().cast(pl.String).sort()
-    return Feature(column.name, tuple(levels.to_list()))
+    from iswerm.log.values import to_codes, to_numbers
 
-
-def _encode(column: "pl.Series", feature: Feature) -> np.ndarray:
-    import polars as pl
-
-    if feature.levels is None:
-        numbers = column.cast(pl.Float64, strict=False)
-        if len(bad := (numbers.is_null() & column.is_not_null()).arg_true()):
-            raise LogError(
-                f"Feature {feature.name!r} is a number, but row {bad[0] + 1} holds "
-                f"{column[bad[0]]!r}. Correct it, or leave it empty if it is missing."
-            )
-        return numbers.to_numpy()
-    text = column.cast(pl.String)
-    seen = text.drop_nulls().unique()
-    codes = pl.Series(positions(seen.to_numpy(), feature.levels))
-    encoded = text.replace_strict(seen, codes, default=None, return_dtype=pl.Float64).to_numpy()
-    return np.where(encoded < 0, np.nan, encoded)
+    if feature.levels is not None:
+        codes = to_codes(column.cast(pl.String), feature.levels)
+        return pl.Series(feature.name, np.where(codes < 0, np.nan, codes))
+    if column.dtype.is_numeric():
+        return column.cast(pl.Float64).alias(feature.name)
+    numbers = to_numbers(column)
+    if (unreadable := np.isinf(numbers)).any():
+        row = int(unreadable.argmax())
+        raise LogError(
+            f"Feature {feature.name!r} is a number, but row {first_row + row + 1} holds "
+            f"{column[row]!r}. Correct it, or leave it empty if it is missing."
+        )
+    return pl.Series(feature.name, numbers)
