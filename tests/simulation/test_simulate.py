@@ -5,6 +5,7 @@ import pytest
 from scipy import sparse, stats
 from sklearn.datasets import load_iris
 from sklearn.linear_model import LinearRegression
+from sklearn.tree import DecisionTreeRegressor
 
 from iswerm import LogError, simulate
 from iswerm.simulation.environment import Environment
@@ -43,6 +44,23 @@ def test_actions_are_drawn_from_the_logged_probabilities(logger):
         spread = np.sqrt((shares * (1 - shares))[band].sum())
         assert abs(chosen[band].sum() - shares[band].sum()) < 4 * spread
     assert sim.true_value("logger") > 0.75
+
+
+@pytest.mark.parametrize("refit_every", [1, 25])
+def test_tree_logger_follows_scikit_learn(refit_every):
+    x = X[:, 2:3] * 10 // 1  # With one feature, no split is left to chance.
+    sim = simulate(x, LABELS, 150, "tree", refit_every=refit_every)
+    log = sim.log
+    for start in range(0, 150, refit_every):
+        batch = slice(start, start + refit_every)
+        pulls = [np.flatnonzero(log.action[:start] == action) for action in range(3)]
+        if not all(map(len, pulls)):
+            np.testing.assert_allclose(log.propensity[batch], 1 / 3)
+            continue
+        fits = [DecisionTreeRegressor().fit(log.X[rows], log.reward[rows]) for rows in pulls]
+        greedy = np.argmax([fit.predict(log.X[batch]) for fit in fits], axis=0)
+        np.testing.assert_array_equal(sim.probabilities[batch].argmax(axis=1), greedy)
+        np.testing.assert_allclose(log.floor[batch], (start + 1) ** (-1 / 3) / 3)
 
 
 def test_thompson_shares_are_the_posterior_chance_of_being_best():

@@ -18,11 +18,12 @@ from iswerm.results.base import Floats
 from iswerm.simulation.environment import Environment
 from iswerm.simulation.linear import play_linear, play_thompson
 from iswerm.simulation.rounds import Rounds, draw_rounds
+from iswerm.simulation.tree import play_tree
 
 if TYPE_CHECKING:
     import polars as pl
 
-LOGGERS = ("linear", "thompson")
+LOGGERS = ("linear", "tree", "thompson")
 MAX_ROUNDS = 100_000_000
 MAX_LOG_CELLS = 1_000_000_000
 
@@ -225,6 +226,8 @@ def run_bandit(
     shares = None
     if logger == "linear":
         play_linear(environment, record, refit_every)
+    elif logger == "tree":
+        play_tree(environment, record, refit_every, int(random.integers(2**63)))
     else:
         shares = play_thompson(environment, record, refit_every, noise, random)
     for values in record:
