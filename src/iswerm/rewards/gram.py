@@ -60,7 +60,15 @@ def rows_by_action(action: Codes, n_actions: int) -> Iterator[tuple[int, NDArray
         yield code, order[ends[code] - counts[code] : ends[code]]
 
 
-def gram_of(Z: Matrix, action: Codes, y: Floats, weight: Floats, n_actions: int) -> Gram:
+def gram_of(
+    Z: Matrix,
+    action: Codes,
+    y: Floats,
+    weight: Floats,
+    n_actions: int,
+    row: NDArray[np.int64] | None = None,
+) -> Gram:
+    """Entry i of the other arrays belongs to row `row[i]` of Z, by default to row i."""
     width = Z.shape[1]
     xx, xy = np.zeros((n_actions, width, width)), np.zeros((n_actions, width))
     weighted = weight * y
@@ -69,7 +77,8 @@ def gram_of(Z: Matrix, action: Codes, y: Floats, weight: Floats, n_actions: int)
         xy[:, 0] = np.bincount(action, weighted, n_actions)
     else:
         for code, rows in rows_by_action(action, n_actions):
-            own = Z[rows] if is_sparse(Z) else Z.take(rows, axis=0)
+            places = rows if row is None else row[rows]
+            own = Z[places] if is_sparse(Z) else Z.take(places, axis=0)
             product = (own.T * weight[rows]) @ own
             xx[code] = product.toarray() if is_sparse(product) else product
             xy[code] = own.T @ weighted[rows]

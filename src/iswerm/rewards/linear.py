@@ -20,6 +20,8 @@ class Linear:
     coef: Floats
     """(actions, columns)"""
     logistic: bool = False
+    low: float = 0.0
+    """Where a logistic mean starts: -1 if the outcome is a 0/1 cost."""
 
     def predict(self, Z: Matrix) -> Floats:
         return self._mean(Z @ self.coef.T)
@@ -28,11 +30,13 @@ class Linear:
         return self._mean(row_dots(Z, self.coef, codes))
 
     def to_dict(self) -> dict[str, Any]:
-        return {"kind": "linear", "coef": self.coef.tolist(), "logistic": self.logistic}
+        link = {"logistic": self.logistic, "low": self.low}
+        return {"kind": "linear", "coef": self.coef.tolist(), **link}
 
     @classmethod
     def from_dict(cls, saved: dict[str, Any], width: int, n_actions: int) -> "Linear":
-        return cls(numbers(saved["coef"], n_actions, width), bool(saved["logistic"]))
+        coef = numbers(saved["coef"], n_actions, width)
+        return cls(coef, bool(saved["logistic"]), float(numbers(saved["low"])))
 
     def _mean(self, dots: Floats) -> Floats:
-        return sigmoid(dots) if self.logistic else dots
+        return self.low + sigmoid(dots) if self.logistic else dots

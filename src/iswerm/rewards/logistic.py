@@ -1,8 +1,7 @@
 """Logistic regression by Newton's method: each step is a ridge fit to one set of Gram matrices."""
 
-from collections.abc import Callable
-
 import numpy as np
+from numpy.typing import NDArray
 
 from iswerm.log.schema import Matrix
 from iswerm.results.base import Codes, Floats
@@ -18,19 +17,20 @@ LONGEST_STEP = 2.0
 class Likelihood:
     """The weighted cross-entropy of some rows, which are gathered by action once."""
 
-    def __init__(self, Z: Floats, action: Codes, y: Floats, weight: Floats, n_actions: int) -> None:
+    def __init__(
+        self,
+        Z: Floats,
+        action: Codes,
+        y: Floats,
+        weight: Floats,
+        n_actions: int,
+        row: NDArray[np.int64] | None = None,
+    ) -> None:
         self.shape = (n_actions, Z.shape[1])
         self.parts = [
-            (code, Z.take(rows, axis=0), y[rows], weight[rows])
+            (code, Z.take(rows if row is None else row[rows], axis=0), y[rows], weight[rows])
             for code, rows in rows_by_action(action, n_actions)
         ]
-
-    def loss(self, coef: Floats) -> float:
-        total = 0.0
-        for code, Z, y, weight in self.parts:
-            logits = Z @ coef[code]
-            total += weight @ (np.maximum(logits, 0) + np.log1p(np.exp(-abs(logits))) - y * logits)
-        return total
 
     def quadratic(self, coef: Floats) -> Gram:
         """The least-squares problem that matches twice the loss around `coef`."""
@@ -51,9 +51,9 @@ class Likelihood:
         return coef
 
 
-def newton_step(coef: Floats, gram: Gram, solve: Callable[[Gram], Floats]) -> tuple[Floats, float]:
-    """The next coefficients, and how far they moved the logits."""
-    step = solve(gram) - coef
+def newton_step(coef: Floats, goal: Floats, gram: Gram) -> tuple[Floats, float]:
+    """A step from `coef` toward `goal`, and how far apart their logits are."""
+    step = goal - coef
     squares = np.einsum("ki,kij,kj->k", step, gram.xx, step)
     length = float(np.sqrt(max(squares.sum(), 0) / max(gram.mass.sum(), 1e-300)))
     return coef + step / max(1.0, length / LONGEST_STEP), length
@@ -71,15 +71,11 @@ def fit_logistic(
     likelihood = Likelihood(Z, action, y, as_counts(weight, action, n_actions), n_actions)
     traits = action_traits(action_features, n_actions, Z.shape[1])
     prior = Prior.vague(traits.shape[1], Z.shape[1])
-
-    def solve(gram: Gram) -> Floats:
-        nonlocal prior
-        prior = posterior(gram, traits, prior).next_prior(1.0)
-        return posterior(gram, traits, prior).coef
-
     coef = likelihood.start()
     for _ in range(POOLED_STEPS):
-        coef, length = newton_step(coef, likelihood.quadratic(coef), solve)
+        gram = likelihood.quadratic(coef)
+        prior = posterior(gram, traits, prior).next_prior(1.0)
+        coef, length = newton_step(coef, posterior(gram, traits, prior).coef, gram)
         if length < 0.02:
             break
     return coef

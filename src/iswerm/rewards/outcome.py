@@ -14,6 +14,7 @@ from iswerm.log.schema import Matrix
 from iswerm.results.base import Codes, Floats
 from iswerm.rewards.cells import Keys, context_keys, deal, row_keys
 from iswerm.rewards.design import NO_FEATURES, Design, learn_design
+from iswerm.rewards.examples import spread_runs
 from iswerm.rewards.linear import Linear
 from iswerm.rewards.memory import Memory
 from iswerm.rewards.pooled import fit_pooled, screen
@@ -24,7 +25,6 @@ from iswerm.rewards.weights import Weigher, events
 EFFORTS = ("quick", "boosted", "full")
 MOST_ROWS = 1 << 18
 MOST_CELLS = 1 << 25
-RUNS = 8
 FEWEST_FULL_ROWS = 200
 MOST_COEFFICIENTS = 200_000
 
@@ -35,17 +35,20 @@ class Outcome:
 
     design: Design
     folds: tuple[Predictor, ...]
-    low: float
-    high: float
+    low: float = -np.inf
+    high: float = np.inf
     by_context: bool = False
     """Rows were dealt into folds by their features, and not by their place or user."""
     memory: Memory | None = None
+    correction: "Outcome | None" = None
+    """Added to predictions, but not to `held_out`, whose residuals it was fitted to."""
     rows: int = 0
     """How many rows it was fitted to. Not saved."""
 
     def predict(self, X: Matrix) -> Floats:
         """(rows, actions), from encoded features."""
-        return self._joined([self._recalled(X[rows]) for rows in self._chunks(X)])
+        shift = 0.0 if self.correction is None else self.correction.predict(X)
+        return self._joined([self._recalled(X[rows]) for rows in self._chunks(X)], shift)
 
     def predict_chosen(self, X: Matrix, codes: Codes) -> Floats:
         parts = []
@@ -57,7 +60,8 @@ class Outcome:
                 parts.append(
                     np.take_along_axis(self._recalled(X[rows]), codes[rows, None], 1)[:, 0]
                 )
-        return self._joined(parts)
+        shift = 0.0 if self.correction is None else self.correction.predict_chosen(X, codes)
+        return self._joined(parts, shift)
 
     def held_out(self, block: Log) -> Floats:
         """(rows, actions) for rows of the training log, each predicted without its own reward."""
@@ -67,7 +71,9 @@ class Outcome:
         return {
             "design": self.design.to_dict(),
             "folds": [fold.to_dict() for fold in self.folds],
-            "range": [self.low, self.high],
+            "range": [self.low, self.high] if np.isfinite(self.high - self.low) else None,
+            "correction": None if self.correction is None else self.correction.to_dict(),
+            "by_context": self.by_context,
             "memory": None if self.memory is None else self.memory.to_dict(),
         }
 
@@ -77,9 +83,13 @@ class Outcome:
         if not saved["folds"]:
             raise ValueError("the outcome model is empty")
         folds = tuple(predictor_from_dict(f, design.width, n_actions) for f in saved["folds"])
-        low, high = numbers(saved["range"], 2).tolist()
+        low, high = (-np.inf, np.inf) if saved["range"] is None else numbers(saved["range"], 2)
+        extra = saved["correction"]
+        correction = None if extra is None else cls.from_dict(extra, n_features, n_actions)
         memory = None if saved["memory"] is None else Memory.from_dict(saved["memory"], n_actions)
-        return cls(design, folds, low, high, memory is not None, memory)
+        return cls(
+            design, folds, float(low), float(high), bool(saved["by_context"]), memory, correction
+        )
 
     def _recalled(self, X: Matrix) -> Floats:
         Z = self.design.matrix(X)
@@ -118,8 +128,9 @@ class Outcome:
         size = block_rows(256 if self.design.sparse else self.design.width)
         return (slice(start, start + size) for start in range(0, max(X.shape[0], 1), size))
 
-    def _joined(self, parts: list[Floats]) -> Floats:
+    def _joined(self, parts: list[Floats], shift: Floats | float = 0.0) -> Floats:
         means = parts[0] if len(parts) == 1 else np.concatenate(parts)
+        means += shift
         return means.clip(self.low, self.high, out=means)
 
 
@@ -154,7 +165,7 @@ def fit_outcome(
     """
     if effort not in EFFORTS:
         raise LogError(f"Unknown effort {effort!r}. {suggest(effort, EFFORTS)}")
-    runs = _runs(log)
+    runs = [run.load() for run in spread_runs(log, most_rows(log))]
     rows, keys = Log.concatenate(runs), np.concatenate([row_keys(run) for run in runs])
     given = None if weigh is None else np.concatenate([weigh(run) for run in runs])
     low, high = float(rows.reward.min()), float(rows.reward.max())
@@ -179,12 +190,3 @@ def fit_outcome(
         coef = fit_pooled(Z, rows.action, rows.reward, own, log.n_actions, log.action_features)
         models.append(Linear(coef))
     return Outcome(design, tuple(models), low, high, rows=len(rows))
-
-
-def _runs(log: AnyLog) -> list[Log]:
-    """All the rows, or evenly spaced runs of them: a log on disk is spared a whole pass."""
-    size = most_rows(log) // RUNS
-    if len(log) <= size * RUNS:
-        return [log.load()]
-    starts = np.linspace(0, len(log) - size, RUNS).astype(int).tolist()
-    return [log[start : start + size].load() for start in starts]

@@ -17,6 +17,7 @@ _KINDS = {
     "forest": ("forest", "Forest"),
     "network": ("network", "Network"),
     "narrowed": ("predictors", "Narrowed"),
+    "tree": ("tree", "ActionTree"),
     "sum": ("predictors", "Sum"),
 }
 
