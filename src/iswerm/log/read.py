@@ -32,7 +32,7 @@ def read_log(
     options, file = Options.of(**columns), existing(path)
     format = find_format(file, format)
     if format not in TABLE_FORMATS:
-        from iswerm.log.vw.events import read_vw
+        from iswerm.log.vw.read import read_vw
 
         return read_vw(file, format, options)
     return _from_table(read_columns(file, options, format, sheet, decimal), options)

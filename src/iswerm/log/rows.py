@@ -45,7 +45,7 @@ def read_rows(
     file = existing(path)
     format = find_format(file, format)
     if format not in TABLE_FORMATS:
-        from iswerm.log.vw.events import read_vw_rows
+        from iswerm.log.vw.read import read_vw_rows
 
         return Rows(*read_vw_rows(file, format, schema, actions))
     lists = [available] if isinstance(available, str) else list(available or ())

@@ -59,7 +59,7 @@ class Schema:
     def encode(self, rows: Any) -> Matrix:
         """Encode new rows. Frames and logs are matched by column name, arrays by position."""
         if isinstance(getattr(rows, "schema", None), Schema):
-            return self._recode(rows.schema, rows.X)
+            return self.recode(rows.schema, rows.X)
         table = flattened(as_polars(rows)) if is_frame(rows) else _as_table(rows)
         by_name = is_frame(rows) and (self.named or set(self.names) <= set(table.columns))
         if not self.features:
@@ -135,18 +135,23 @@ class Schema:
 
         return csr_array(X)
 
-    def _recode(self, source: "Schema", X: Matrix) -> Matrix:
+    def recode(self, source: "Schema", X: Matrix) -> Matrix:
         if source is self or source == self:
             return X
-        if not (source.sparse and self.sparse):
+        if not (source.sparse and self.features and (self.sparse or source.named)):
             return self.encode(source.decode(X))
         from scipy.sparse import csr_array
 
         # An absent sparse feature is zero, so the two vocabularies need not agree.
         column = {name: index for index, name in enumerate(self.names)}
         shared = [(old, column[name]) for old, name in enumerate(source.names) if name in column]
+        if not shared and not self.sparse:
+            raise LogError(f"The rows have none of the features {', '.join(self.names[:5])}.")
+        if not self.sparse and (category := next((f for f in self.features if f.levels), None)):
+            raise LogError(f"Sparse rows cannot hold the text feature {category.name!r}.")
         old, new = np.array(shared, dtype=np.int64).reshape(-1, 2).T
-        return X @ csr_array((np.ones(len(old)), (old, new)), shape=(len(source), len(self)))
+        moved = X @ csr_array((np.ones(len(old)), (old, new)), shape=(len(source), len(self)))
+        return moved.sorted_indices() if self.sparse else moved.toarray()
 
 
 def _as_table(rows: Any) -> Any:

@@ -1,0 +1,1 @@
+"""Vowpal Wabbit's logs: `--cb` and `--cb_adf` text, and DSJSON."""
