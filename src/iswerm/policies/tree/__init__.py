@@ -1,0 +1,1 @@
+"""Policy trees of the highest total score, found by exact search."""
