@@ -242,6 +242,20 @@ def _best_cut(
                         rows += counts[slot]
                     left, residual, begin = left + gained, residual + shift, stop
                     continue
+            if column < numeric:
+                # Most runs hold no contender, which a loop without branches finds out quickest.
+                ahead, error, excess, near = left, residual, -1.0, best * (1 - 1e-8)
+                for slot in range(begin, stop):
+                    ahead += weights[slot]
+                    error += sums[slot] - mean * weights[slot]
+                    balance = ahead * (weight - ahead)
+                    margin = error * error - near * balance - (1e300 if balance <= 0 else 0.0)
+                    excess = margin if margin > excess else excess
+                if excess < 0:
+                    for slot in range(begin, stop if counted else begin):
+                        rows += counts[slot]
+                    left, residual, begin = ahead, error, stop
+                    continue
             near = best * (1 - 1e-8)
             for slot in range(begin, stop):
                 if column >= numeric:
