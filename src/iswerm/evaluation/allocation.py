@@ -1,0 +1,78 @@
+"""Weights over time that steady an estimate's variance, each made from earlier stretches only."""
+
+import numpy as np
+
+from iswerm.evaluation.tally import ONE, WEIGHT, Sums
+from iswerm.results.base import Floats
+
+ALLOCATIONS = ("auto", "constant", "two_point", "trailing")
+WINDOW_MATCHES = 8
+WINDOW_SHARE = 0.1
+DECAY = 0.7
+"""The fastest fall of the floor, t^-DECAY, that two-point allocation plans for."""
+
+
+def forecast(sums: Sums, n_actions: int, frequency_only: bool = False) -> Floats:
+    """E[w^2] in each stretch, judged from the stretches before it.
+
+    Each of three signs can miss a starved action, so the largest counts: how seldom the policy
+    was matched, what the probabilities show, and the weights that were drawn.
+    """
+    before = sums.apply(running)
+    now = np.arange(len(sums.rows))[:, None]
+    recent = _window_start(before.rows, WINDOW_SHARE * before.rows)
+    wide = np.minimum(recent, _window_start(before.matches, np.array(WINDOW_MATCHES)))
+
+    def since(start: Floats, totals: Floats) -> Floats:
+        return totals - np.take_along_axis(totals, start, axis=0)
+
+    rows, matches = since(wide, before.rows), since(wide, before.matches)
+    # Until it is matched, a policy is taken to be one action of a uniform logger.
+    rarity = np.where(matches >= 1, rows / matches.clip(1), rows + n_actions)
+    if frequency_only:
+        return rarity
+    foreseen = since(recent, before.foreseen) / since(recent, before.rows).clip(1)
+    squares = (since(wide, before.second[term, term]) for term in (WEIGHT, ONE))
+    drawn = next(squares) / next(squares).clip(1e-300)
+    return np.where(now > 0, np.maximum(rarity, np.maximum(foreseen, drawn)), n_actions)
+
+
+def time_weights(sums: Sums, n_actions: int, allocation: str) -> Floats:
+    """(stretches, groups) weights h, with the sum of h^2 E[w^2] nearly fixed in advance."""
+    variance = forecast(sums, n_actions, frequency_only=allocation == "trailing")
+    if allocation == "two_point":
+        return np.sqrt(_two_point(sums.rows, 1 / variance) / variance)
+    return variance**-0.5
+
+
+def is_steady(weights: Floats, rows: Floats) -> Floats:
+    """Whether a group's weights vary too little to matter, as under a logger that never changed."""
+    total = rows.sum(axis=0)
+    return (rows * weights**2).sum(axis=0) * total <= 1.01 * (rows * weights).sum(axis=0) ** 2
+
+
+def _two_point(rows: Floats, chance: Floats) -> Floats:
+    """Each row's share of the variance, planning for a chance that either stays or decays.
+
+    This is the stick-breaking of Hadad et al. (2021), a stretch at a time.
+    """
+    done, horizon = running(rows), rows.sum(axis=0).clip(1)
+    power = 1 - DECAY
+    ahead = (horizon**power - done**power).clip(1e-300)
+    if_decaying = ((done + rows) ** power - done**power) / ahead
+    spent = chance * rows / (horizon - done).clip(1) + (1 - chance) * if_decaying
+    left = np.cumprod(np.vstack([np.ones_like(spent[:1]), 1 - spent[:-1].clip(0, 1)]), axis=0)
+    return left * spent / rows.clip(1)
+
+
+def running(sums: Floats) -> Floats:
+    """The sum over all stretches before each."""
+    totals = np.zeros_like(sums)
+    np.cumsum(sums[..., :-1, :], axis=-2, out=totals[..., 1:, :])
+    return totals
+
+
+def _window_start(running: Floats, needed: Floats) -> Floats:
+    """The latest stretch since which `running` has grown by `needed`, or else the first."""
+    enough = running[None] <= (running - needed)[:, None]
+    return (enough.sum(axis=1) - 1).clip(0, np.arange(len(running))[:, None])
