@@ -60,8 +60,9 @@ class Runs:
     reward_steps: np.ndarray
     surprise: float
     """Minus the log-probability of the actions that repeat the one before."""
-    rewards_like_first: int
-    rewards_like_last: int
+    opening: int
+    """How many rows at the start have one reward."""
+    closing: int
 
     @classmethod
     def of(cls, block: Log) -> "Runs":
@@ -73,8 +74,8 @@ class Runs:
             _steps(action[:-1], action[1:]),
             _steps(reward[:-1], reward[1:]),
             -float(np.log(generous(block.propensity[1:])) @ (action[1:] == action[:-1])),
-            int(np.count_nonzero(reward == reward[0])),
-            int(np.count_nonzero(reward == reward[-1])),
+            int((reward != reward[0]).argmax()) or len(block),
+            int((reward != reward[-1])[::-1].argmax()) or len(block),
         )
 
     def __add__(self, later: "Runs") -> "Runs":
@@ -87,19 +88,18 @@ class Runs:
             self.action_steps + later.action_steps + _steps(self.last[0], action),
             self.reward_steps + later.reward_steps + _steps(self.last[1], reward),
             self.surprise + later.surprise + float(repeat),
-            self.rewards_like_first + later.rewards_like_first * (reward == self.first[1]),
-            later.rewards_like_last + self.rewards_like_last * (self.last[1] == later.last[1]),
+            self.opening + later.opening * (self.opening == self.rows and reward == self.last[1]),
+            later.closing + self.closing * (later.closing == later.rows and reward == self.last[1]),
         )
 
     def fault(self) -> str | None:
         # A greedy logger repeats itself too, but then the repeats are no surprise.
         changes = self.action_steps.sum() if self.action_steps.all() else 0
-        commonest = max(self.rewards_like_first, self.rewards_like_last)
         if self.rows < ORDER_ROWS:
             return None
         if self.action_steps.any() and self.surprise > 20 * (changes + 1):
             by = "action"
-        elif not self.reward_steps.all() and self.rows - commonest >= 10:
+        elif not self.reward_steps.all() and self.rows - max(self.opening, self.closing) >= 10:
             by = "reward"
         else:
             return None

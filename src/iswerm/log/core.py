@@ -107,11 +107,9 @@ class Log(AnyLog):
     """Columns that `keep=` carried along, for `column:NAME` policies and groups."""
 
     def __post_init__(self) -> None:
-        for name in _ROW_FIELDS:
-            if isinstance(values := getattr(self, name), np.ndarray) and values.flags.writeable:
-                view = values.view()
-                view.flags.writeable = False
-                object.__setattr__(self, name, view)
+        for name in (*_ROW_FIELDS, "action_features"):
+            object.__setattr__(self, name, _read_only(getattr(self, name)))
+        object.__setattr__(self, "kept", {name: _read_only(v) for name, v in self.kept.items()})
 
     @staticmethod
     def from_arrays(
@@ -193,6 +191,13 @@ _ROW_FIELDS = (
     "position",
     "input_row",
 )
+
+
+def _read_only(values: Any) -> Any:
+    if isinstance(values, np.ndarray) and values.flags.writeable:
+        values = values.view()
+        values.flags.writeable = False
+    return values
 
 
 def _join(pieces: list[Any]) -> Any:

@@ -111,9 +111,9 @@ def screen(draft: Log, options: Options, origin: Origin, first_row: int = 0) -> 
             raise LogError(_complaint(draft, origin, role, valid, rule))
         dropped[f"with a missing or impossible {_noun(role)}"] += int((sound & ~valid).sum())
         sound &= valid
-    if options.on_invalid == "drop" and dropped:
-        if draft.input_row is None:
-            draft = replace(draft, input_row=first_row + np.arange(len(draft)))
+    if options.on_invalid == "drop" and draft.input_row is None:
+        draft = replace(draft, input_row=first_row + np.arange(len(draft)))
+    if dropped:
         draft = draft.take(sound)
     if len(draft) and draft.propensity.max() > 1:
         draft = replace(draft, propensity=np.minimum(draft.propensity, 1.0))
