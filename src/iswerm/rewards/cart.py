@@ -8,7 +8,18 @@ from numpy.typing import NDArray
 
 from iswerm.compiled import kernel
 from iswerm.results.base import Codes, Floats
-from iswerm.rewards.cart_search import JITTERS, LEVEL, MAX_STACK, SUM, Nodes, Rows, Space, grow
+from iswerm.rewards.cart_search import (
+    COUNT,
+    JITTERS,
+    LEVEL,
+    MAX_STACK,
+    SUM,
+    WEIGHT,
+    Nodes,
+    Rows,
+    Space,
+    grow,
+)
 
 LARGEST = np.finfo(float).max
 
@@ -94,7 +105,10 @@ class Grower:
         cells = self.cells.take(context, axis=0)
         if action is not None:
             cells[:, -1] = self._starts[-2] + action
-        rows = Rows(cells, _amounts(y, weight, count), np.arange(len(y), dtype=np.uint32))
+        y, share, amounts = np.array(y, float), weight / weight.sum(), np.empty((len(y), 4))
+        amounts[:, COUNT] = 1 if count is None else count
+        salt = _set_amounts(y, share, amounts)
+        rows = Rows(cells, amounts, np.arange(len(y), dtype=np.uint32))
         most = 2 * len(y)
         nodes = Nodes(
             np.full(most, -1, np.int32),
@@ -104,23 +118,21 @@ class Grower:
         )
         queries = np.empty((0, 0)) if only_for is None else np.array(only_for, float, order="C")
         deepest = 0 if not cells.shape[1] else most if max_depth is None else max_depth
-        salt = int(rows.amounts[:, SUM].sum()) % JITTERS  # Other rewards, other tie-breaks.
         space = self._prepared_space(cells.size)
         made = grow(rows, space, nodes, self._numeric, queries, min_leaf, deepest, salt)
 
         feature, left = nodes.feature[:made].copy(), nodes.left[:made].copy()
         value = np.zeros(made)
-        _leaf_means(feature, nodes.span, rows.order, np.array(y), np.array(weight), value)
+        _leaf_means(feature, nodes.span, rows.order, y, share, value)
         return Tree(feature, nodes.threshold[:made].copy(), left, left + (left >= 0), value)
 
     def _prepared_space(self, cells: int) -> Space:
         # Rows halve from one histogram to the next, and a packed one has under 2 slots per cell.
         size = len(self._levels)
-        needed = 2 * size + sum(
-            min(size, 2 * cells >> level) for level in range(cells.bit_length())
-        )
+        whole = (2 * cells // max(size, 1)).bit_length()  # So many may keep the full size.
+        needed = (whole + 4) * size
         if self._space.slots.shape[1] < needed:
-            self._space = self._space._replace(slots=np.empty((4, needed + needed // 2)))
+            self._space = self._space._replace(slots=np.empty((4, needed)))
         self._space.slots[LEVEL, :size] = self._levels
         self._space.starts[0] = self._starts
         return self._space
@@ -166,13 +178,23 @@ def predict(tree: Tree, X: Floats, n_actions: int) -> Floats:
     return predictions
 
 
-def _amounts(y: Floats, weight: Floats, count: NDArray[Any] | None) -> Floats:
-    """Weights and weighted rewards as whole numbers, whose sums float64 holds exactly."""
-    low, high = y.min(), y.max()
-    centred = (y - (low / 2 + high / 2)) / ((high / 2 - low / 2) or 1.0)
-    units = np.ceil(weight / weight.sum() * 2.0**51)
-    counts = np.ones(len(y)) if count is None else count
-    return np.column_stack([units, np.rint(units * centred), y, counts])
+@kernel
+def _set_amounts(y: Floats, share: Floats, amounts: Floats) -> int:
+    """Weights and weighted rewards as whole numbers, whose sums float64 holds exactly.
+
+    Returns a salt for the tie-breaks, so that other rewards get other ones.
+    """
+    low = high = y[0]
+    for reward in y:
+        low, high = min(low, reward), max(high, reward)
+    middle, radius = low / 2 + high / 2, high / 2 - low / 2
+    total = 0.0
+    for row in range(len(y)):
+        amounts[row, WEIGHT] = units = np.ceil(share[row] * 2.0**51)
+        amounts[row, SUM] = np.rint(units * ((y[row] - middle) / radius)) if radius else 0.0
+        amounts[row, LEVEL] = y[row]
+        total += amounts[row, SUM]
+    return int(total) % JITTERS
 
 
 @kernel

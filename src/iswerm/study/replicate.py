@@ -103,7 +103,7 @@ def _ridge_by_r2(grams: list[Gram], spreads: Sequence[float]) -> Floats:
 
     def solve(gram: Gram, penalty: float) -> Floats:
         # Rounding would swallow the penalty of a huge column, and leave its copies singular.
-        felt = np.maximum(penalty, 1e-14 * np.einsum("kii->i", gram.xx))
+        felt = np.maximum(penalty, 1e-15 * np.einsum("kii->i", gram.xx))
         return solve_ridge(gram, felt, felt)
 
     def held_out_loss(penalty: float) -> float:
