@@ -213,9 +213,18 @@ def test_other_columns_or_an_option_settle_the_decimal_mark(write):
     assert read_log(write("action;reward;propensity\na;1.234;0,5")).reward[0] == 1234
 
 
-def test_lookalike_labels_get_a_note():
-    log = Log.from_frame({"action": ["Tea", "tea"], "reward": [1, 0]}, propensity=0.5)
+def test_typing_slips_are_refused_in_actions_and_forgiven_in_new_rows():
+    frame = {"action": ["Tea", "tea"], "reward": [1, 0], "city": ["Paris", "Rome"]}
+    with pytest.raises(LogError, match="'Tea' and 'tea'"):
+        Log.from_frame(frame, propensity=0.5)
+    log = Log.from_frame(frame, propensity=0.5, actions=["Tea", "tea"])
     assert log.notes[0].code == "similar_labels"
+    np.testing.assert_equal(log.schema.encode({"City": ["ROME", "Oslo"]}), [[1], [np.nan]])
+
+
+def test_a_percent_sign_repeats_the_unit_of_a_feature_named_so(write):
+    log = read_log(write("fill_pct,share,p_pct,action,reward\n40%,40%,40%,a,1"), propensity="p_pct")
+    assert (log.X.tolist(), log.propensity.tolist()) == ([[40, 0.4]], [0.4])
 
 
 @pytest.mark.parametrize(

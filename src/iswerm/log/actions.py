@@ -9,7 +9,7 @@ import numpy as np
 from iswerm.errors import LogError
 from iswerm.log import limits
 from iswerm.log.frames import as_polars, is_frame
-from iswerm.log.labels import UNKNOWN, lookalikes, positions, sorted_labels
+from iswerm.log.labels import FEW_LEVELS, UNKNOWN, lookalikes, positions, sorted_labels
 from iswerm.log.names import is_unnamed, match_column
 from iswerm.log.schema import Matrix, Schema, is_sparse
 from iswerm.results.base import Codes, Floats, Label, Note
@@ -24,6 +24,12 @@ def choose_actions(seen: Collection[Any], declared: Any, width: int = 0) -> tupl
     seen = sorted_labels(seen)
     if declared is None:
         actions = _numbered(seen, width) if width > len(seen) > 0 else seen
+        # Among a few named actions this is a slip; among many short codes it is not.
+        if len(seen) <= 50 and (pair := lookalikes(seen)) and len(pair[0]) > 2:
+            raise LogError(
+                f"The actions {pair[0]!r} and {pair[1]!r} are spelled almost alike. If they are "
+                "one action, spell them the same. If they are two, list all actions in `actions`."
+            )
     elif isinstance(declared, Integral):
         limits.require_actions(int(declared))
         actions = _numbered(seen, int(declared))
@@ -98,7 +104,7 @@ def lookalike_notes(actions: Sequence[Label], schema: Schema) -> tuple[Note, ...
     sets = [("The actions", actions)] + [
         (f"In the feature {feature.name!r}, the values", feature.levels)
         for feature in schema.features
-        if feature.levels and len(feature.levels) <= 1000
+        if feature.levels and len(feature.levels) <= FEW_LEVELS
     ]
     return tuple(
         Note(

@@ -13,6 +13,8 @@ from numpy.typing import NDArray
 from iswerm.results.base import Codes, Label
 
 UNKNOWN = -1
+FEW_LEVELS = 1000
+"""Among more levels than this, two that look alike may well be two."""
 
 
 def spelling(label: Any) -> str:
@@ -82,13 +84,17 @@ def label_array(actions: Sequence[Label]) -> NDArray[Any]:
 
 
 def lookalikes(labels: Iterable[Any]) -> tuple[str, str] | None:
-    """Two labels that differ only as a typing slip would make them: case, width, a full stop."""
+    """Two labels that differ only as a typing slip would make them."""
     seen: dict[str, str] = {}
     for label in map(str, labels):
-        plain = unicodedata.normalize("NFKC", label).casefold().rstrip(".\0")
-        if seen.setdefault(plain, label) != label:
-            return seen[plain], label
+        if (first := seen.setdefault(without_slips(label), label)) != label:
+            return first, label
     return None
+
+
+def without_slips(label: str) -> str:
+    """A label without what a typing slip may change: letter case, width, a final full stop."""
+    return unicodedata.normalize("NFKC", label).casefold().strip().rstrip(".\0")
 
 
 def suggest(name: Any, choices: Sequence[Any]) -> str:

@@ -193,7 +193,7 @@ def _encode(column: "pl.Series", feature: Feature, first_row: int) -> "pl.Series
     from iswerm.log.values import to_codes, to_numbers
 
     if feature.levels is not None:
-        codes = to_codes(column.cast(pl.String), feature.levels)
+        codes = to_codes(column.cast(pl.String), feature.levels, lenient=True)
         return pl.Series(feature.name, np.where(codes < 0, np.nan, codes))
     if column.dtype.is_numeric():
         return column.cast(pl.Float64).alias(feature.name)

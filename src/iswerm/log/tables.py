@@ -1,6 +1,7 @@
 """Tables from files: CSV and TSV, Parquet, Arrow, JSON Lines and Excel."""
 
 import json
+import logging
 import re
 from collections.abc import Collection
 from pathlib import Path
@@ -21,6 +22,11 @@ from iswerm.log.source import TABLE_FORMATS, chunks, existing, find_format
 from iswerm.log.times import date_format, to_dates
 from iswerm.log.values import decimal_mark, typed, typed_labels
 
+_IN_PERCENT = re.compile(r"pct|percent|%", re.IGNORECASE)
+
+# Python would otherwise print its remarks on empty columns.
+logging.getLogger("fastexcel").addHandler(logging.NullHandler())
+
 
 def read_table(
     path: PathLike,
@@ -40,7 +46,7 @@ def read_table(
     file = existing(path)
     format = find_format(file, format)
     cells = read_cells(file, format, sheet, (*expected, *labels, *text))
-    return with_types(flattened(cells, text), format, decimal, labels, text)
+    return with_types(flattened(cells, text), format, decimal, labels, text, expected)
 
 
 def read_cells(
@@ -74,7 +80,9 @@ def with_types(
     decimal: str | None,
     labels: Collection[str] = (),
     text: Collection[str] = (),
+    fractions: Collection[str] = (),
 ) -> pl.DataFrame:
+    """50% is 0.5, but 50 in a column whose name says percent, unless it is among `fractions`."""
     if decimal not in (None, ".", ","):
         raise LogError(f"`decimal` must be '.' or ',', not {decimal!r}.")
     if format in ("parquet", "arrow"):
@@ -88,7 +96,10 @@ def with_types(
             return column
         if fold(column.name) in labels:
             return column if format == "jsonl" else typed_labels(column, mark)
-        return _dated(typed(column, mark))
+        if _IN_PERCENT.search(column.name) and fold(column.name) not in map(fold, fractions):
+            bare = typed(column.str.strip_chars().str.strip_suffix("%"), mark)
+            column = bare if bare.dtype.is_numeric() else column
+        return column if column.dtype != pl.String else _dated(typed(column, mark))
 
     return pl.DataFrame({column.name: convert(column) for column in cells})
 

@@ -6,7 +6,14 @@ import numpy as np
 import polars as pl
 
 from iswerm.errors import LogError
-from iswerm.log.labels import UNKNOWN, positions, sorted_labels
+from iswerm.log.labels import (
+    FEW_LEVELS,
+    UNKNOWN,
+    lookalikes,
+    positions,
+    sorted_labels,
+    without_slips,
+)
 from iswerm.results.base import Codes, Floats, Label
 
 # These mean "missing" among numbers only: in a text column NA may be Namibia.
@@ -155,8 +162,8 @@ def levels_of(column: pl.Series) -> tuple[str, ...]:
     return tuple(distinct.to_list())
 
 
-def to_codes(column: pl.Series, labels: Sequence[Label]) -> Codes:
-    """The position of each cell in `labels`, or UNKNOWN."""
+def to_codes(column: pl.Series, labels: Sequence[Label], lenient: bool = False) -> Codes:
+    """The position of each cell in `labels`, or UNKNOWN. `lenient` forgives typing slips."""
     if column.dtype.is_numeric() and not column.has_nulls() and column.dtype != pl.Decimal:
         return positions(column.to_numpy(), labels)
     text = column.cast(pl.String)
@@ -165,8 +172,12 @@ def to_codes(column: pl.Series, labels: Sequence[Label]) -> Codes:
     if len(others := (exact.is_null() & text.is_not_null()).arg_true()):
         rest = text.gather(others)
         distinct = rest.unique()
-        found = pl.Series(positions(distinct.to_numpy(), labels))
-        codes[others.to_numpy()] = rest.replace_strict(distinct, found).to_numpy()
+        found = positions(distinct.to_numpy(), labels)
+        if lenient and len(labels) <= FEW_LEVELS and not lookalikes(labels):
+            plain = [without_slips(str(label)) for label in labels]
+            meant = positions([without_slips(cell) for cell in distinct], plain)
+            found = np.where(found == UNKNOWN, meant, found)
+        codes[others.to_numpy()] = rest.replace_strict(distinct, pl.Series(found)).to_numpy()
     return codes
 
 

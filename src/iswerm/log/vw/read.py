@@ -187,13 +187,19 @@ def _named(
 ) -> dict[str, Any]:
     named = items.name_actions(records, events.offers[rows], is_json)
     offers = Offers.from_counts(events.offers.counts[rows], named.codes)
-    features = named.features
+    features, notes = named.features, named.notes
+    if len(blank := np.flatnonzero(records.is_blank & ~records.opens)):
+        message = (
+            f"Line {records.line[blank[0]]} holds only spaces, so it counts as an action without "
+            "features, as in Vowpal Wabbit. If it is meant to end an event, make it empty."
+        )
+        notes += (Note("blank_action", message),)
     return {
         "actions": named.actions,
         "action": named.codes[offers.starts + events.chosen[rows]],
         "available": None if (offers.counts == len(named.actions)).all() else offers,
         "action_features": None if features is None else features[:, np.unique(features.indices)],
-        "notes": named.notes,
+        "notes": notes,
     }
 
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any
+from unicodedata import normalize
 
 import numpy as np
 from numpy.typing import NDArray
@@ -181,7 +182,7 @@ class _Vocabulary:
     def _name(self, text: bytes, spans: list[int]) -> str:
         space, name, value = (self._decode(text[spans[at] : spans[at + 1]]) for at in (1, 3, 5))
         name = f":{-spans[3] - 1}" if spans[3] < 0 else name
-        return f"{space and space + '^'}{name}{value and '=' + value}"
+        return normalize("NFC", f"{space and space + '^'}{name}{value and '=' + value}")
 
 
 def _json_name(raw: bytes) -> str:
