@@ -33,23 +33,18 @@ class Settings:
         needs = {
             "holdout": (_within(self.holdout, 0, 1), "a share of the rows, from 0 to below 1"),
             "level": (_within(self.level, 0, 1) and self.level > 0, "between 0 and 1"),
-            "depth": (_counts(self.depth, 0), "a whole number, 0 or more"),
-            "min_leaf": (_counts(self.min_leaf, 1), "a whole number, 1 or more"),
-            "seed": (_counts(self.seed, 0), "a whole number, 0 or more"),
+            "seed": (isinstance(self.seed, Integral) and _within(self.seed, 0, 2**31), "a whole number from 0 to below 2**31"),
             "time_weights": (self.time_weights in (True, False), "True or False"),
             "pessimism": (_within(self.pessimism, 0, math.inf), "a number, 0 or more"),
-            "max_bins": (
-                self.max_bins in ("auto", None) or _counts(self.max_bins, 2),
-                "'auto', None or a whole number, 2 or more",
-            ),
-            "time_limit": (
-                self.time_limit is None or _within(self.time_limit, 0, math.inf),
-                "None or a number of seconds",
-            ),
         }
         for name, (is_sound, need) in needs.items():
             if not is_sound:
                 raise LogError(f"`{name}` is {getattr(self, name)!r}; it must be {need}.")
+        if self.policy in ("auto", "tree"):
+            from iswerm.policies.tree.search import check_options
+
+            bins = None if self.max_bins == "auto" else self.max_bins
+            check_options(self.depth, self.min_leaf, bins, None, self.time_limit)
 
     @property
     def asks_for_scores(self) -> bool:
@@ -59,7 +54,3 @@ class Settings:
 
 def _within(value: Any, low: float, below: float) -> bool:
     return isinstance(value, Real) and low <= float(value) < below
-
-
-def _counts(value: Any, least: int) -> bool:
-    return isinstance(value, Integral) and not isinstance(value, bool) and int(value) >= least

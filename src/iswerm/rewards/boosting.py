@@ -14,11 +14,8 @@ FEWEST_CELLS = 40
 ROUNDS_PER_CHECK = 4
 PARAMETERS = {
     "objective": "l2",
-    "learning_rate": 0.1,
-    "num_leaves": 16,
     "max_depth": 8,
     "min_data_in_leaf": 5,
-    "lambda_l2": 10.0,
     "max_bin": 63,
     "bin_construct_sample_cnt": 20_000,
     "use_missing": False,
@@ -32,27 +29,43 @@ PARAMETERS = {
 
 
 def boost_shared(
-    cells: Cells, residuals: Floats, loading: Floats, patience: float, seed: int
+    cells: Cells,
+    residuals: Floats,
+    loading: Floats,
+    patience: float,
+    seed: int,
+    faintness: float = 1.0,
 ) -> list[Forest]:
     """One function of the context for all actions, which each takes with its sign in `loading`."""
-    folds = _boost(cells, residuals * loading[cells.action], patience, seed)
+    folds = _boost(cells, residuals * loading[cells.action], patience, seed, faintness)
     return [Forest([trees], loading) for trees in folds]
 
 
-def boost_each(cells: Cells, residuals: Floats, patience: float, seed: int) -> list[Forest]:
+def boost_each(
+    cells: Cells, residuals: Floats, patience: float, seed: int, faintness: float = 1.0
+) -> list[Forest]:
     """A function for each action with enough rows. `residuals` is (folds, cells)."""
     rows_of = dict(rows_by_action(cells.action, cells.n_actions))
 
     def boost(code: int) -> list[Trees]:
         if len(rows := rows_of.get(code, ())) < FEWEST_CELLS:
             return [NO_TREES] * cells.folds
-        return _boost(cells.take(rows), residuals[:, rows], patience, seed)
+        return _boost(cells.take(rows), residuals[:, rows], patience, seed, faintness)
 
     by_action = list(map_threads(boost, range(cells.n_actions)))
     return [Forest(trees) for trees in zip(*by_action, strict=True)]
 
 
-def _boost(cells: Cells, residuals: Floats, patience: float, seed: int) -> list[Trees]:
+def _restraint(faintness: float, size: int) -> dict[str, Any]:
+    """The fainter the signal (noise variance over its own), the smaller and smoother the trees."""
+    penalty = float(np.clip(min(10 * faintness, size / 3), 10, 1500))
+    leaves, rate = (16, 0.1) if faintness < 15 else (6, 0.15) if faintness < 50 else (4, 0.25)
+    return {"lambda_l2": penalty, "num_leaves": leaves, "learning_rate": rate}
+
+
+def _boost(
+    cells: Cells, residuals: Floats, patience: float, seed: int, faintness: float
+) -> list[Trees]:
     import lightgbm
 
     sizes = np.bincount(cells.fold, minlength=cells.folds)[: cells.folds]
@@ -60,7 +73,9 @@ def _boost(cells: Cells, residuals: Floats, patience: float, seed: int) -> list[
         return [NO_TREES] * cells.folds
     weight = cells.weight / cells.weight.mean()
     share = float(np.clip(4 / cells.Z.shape[1], 0.5, 1))
-    parameters = PARAMETERS | {"seed": seed, "feature_fraction": share}
+    parameters = (
+        PARAMETERS | _restraint(faintness, len(cells)) | {"seed": seed, "feature_fraction": share}
+    )
     if not np.ptp(cells.Z, axis=0).any():
         return [NO_TREES] * cells.folds
     whole = lightgbm.Dataset(cells.Z, residuals[0], weight=weight, params=parameters).construct()

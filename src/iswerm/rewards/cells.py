@@ -97,7 +97,8 @@ def merge_rows(
     by_context: bool,
 ) -> tuple[Cells, float]:
     """The cells of these rows, and the variance of rewards within a cell (0 if none repeats)."""
-    keys = contexts ^ scramble(rows.action * np.int64(SINGLE_FIT_FOLDS + folds) + fold)
+    # Few contexts would merge into too few cells for a tree to split.
+    keys = contexts ^ scramble(rows.action) if by_context else np.arange(len(rows))
     _, first, cell = np.unique(keys, return_index=True, return_inverse=True)
     size, counted = np.bincount(cell), events(rows) if given is None else given
     weight = np.bincount(cell, counted)
@@ -106,7 +107,7 @@ def merge_rows(
     noise = ((rows.reward - y[cell]) ** 2).sum() / max(repeats, 1)
     if given is None:
         weight *= (np.bincount(cell, 1 / rows.propensity) / size) ** SOFTENING
-        if by_context and repeats > 100:
+        if repeats > 100:
             # Past a point, more rows of one cell say nothing new about other contexts.
             between = UNEXPLAINED * max(rows.reward.var() - noise, 0.0)
             weight /= noise + between * size

@@ -33,6 +33,8 @@ class Design:
     fill: Floats
     """What stands in where the feature is missing or a category is new."""
     sparse: bool = False
+    left_out: int = 0
+    """How many of the rarest columns did not fit. Not saved."""
 
     @property
     def width(self) -> int:
@@ -60,9 +62,8 @@ class Design:
 
     def keep(self, columns: Indices) -> "Design":
         """A dense design of some columns, counted without the ones."""
-        parts = (self.source, self.level, self.centre, self.scale, self.fill)
-        source, level, centre, scale, fill = (part[columns] for part in parts)
-        return Design(source, level, centre, scale, fill)  # type: ignore[arg-type]
+        centre, scale, fill = (part[columns] for part in (self.centre, self.scale, self.fill))
+        return Design(self.source[columns], self.level[columns], centre, scale, fill)
 
     def names(self, schema: Schema) -> list[str]:
         names = ["intercept"]
@@ -85,7 +86,9 @@ class Design:
         centre, scale, fill = (numbers(saved[k], len(source)) for k in ("centre", "scale", "fill"))
         if (scale <= 0).any():
             raise ValueError("a column's scale is not positive")
-        return cls(source, level, centre, scale, fill, bool(saved["sparse"]))
+        if not isinstance(saved["sparse"], bool):
+            raise TypeError("a design is neither sparse nor dense")
+        return cls(source, level, centre, scale, fill, saved["sparse"])
 
     def _is_plain(self, X: Floats) -> bool:
         return np.array_equal(self.source, np.arange(X.shape[1]))
@@ -168,7 +171,7 @@ def learn_design(
         design, support = _columns(census, rows, drop_first)
     if max_columns is not None and design.width > max_columns:
         commonest = np.sort(np.argsort(-support, kind="stable")[: max_columns - 1])
-        design = design.keep(commonest)
+        design = replace(design.keep(commonest), left_out=design.width - max_columns)
     indicator = design.level >= 0
     sparse = schema.sparse or bool(indicator.sum() > MOST_DENSE_INDICATORS)
     if sparse:

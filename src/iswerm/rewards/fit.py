@@ -21,6 +21,7 @@ from iswerm.rewards.robust import corrected, pseudo_outcomes
 from iswerm.rewards.weights import Weigher, resolve_target, weigher
 
 MODELS = ("auto", *LINEAR_FAMILY, "tree", "boosted")
+_LINEAR_CLASSES = (*LINEAR_FAMILY, "LinearRegression", "Ridge", "Lasso", "ElasticNet")
 FOLDS = 4
 MOST_FULL_ROWS = 4_000_000
 """Past this, pseudo-outcomes come from the quick outcome model: each row needs predictions."""
@@ -69,7 +70,7 @@ def fit(
     source, training = observed(weigh), record_training(log)
     if is_robust and _takes_pseudo_outcomes(model):
         flexible = _outcome_model(log, outcome, training, seed)
-        source = pseudo_outcomes(log, flexible, goal, model in LINEAR_FAMILY, seed)
+        source = pseudo_outcomes(log, flexible, goal, name in _LINEAR_CLASSES, seed)
 
     chosen, uncertainty, borrowed = {}, None, np.flatnonzero(mass == 0).tolist()
     mean: Any
@@ -100,7 +101,10 @@ def fit(
         )
         mean = corrected(log, mean, goal, seed) if is_robust else mean
         used = mean.rows
-    notes = (*log.notes, *_notes(log, borrowed, used))
+    notes = (
+        *log.notes,
+        *_notes(log, borrowed, used, 0 if mean.design is None else mean.design.left_out),
+    )
     return RewardModel(
         name,
         weighting,
@@ -127,7 +131,7 @@ def _check(log: Any, model: Any, penalty: Any, min_leaf: Any) -> None:
         if model not in MODELS:
             raise LogError(f"Unknown model {model!r}. {suggest(model, MODELS)}")
     elif isinstance(model, type) or not all(
-        hasattr(model, m) for m in ("fit", "predict", "get_params")
+        hasattr(type(model), m) for m in ("fit", "predict", "get_params")
     ):
         raise LogError(
             f"`model` must be one of {', '.join(MODELS)}, or an instance of a scikit-learn "
@@ -187,7 +191,7 @@ def _fit_tree(log: AnyLog, source: Source, min_leaf: int | None, seed: int) -> t
     return Outcome(design, (tree,), rows=len(rows)), min_leaf
 
 
-def _notes(log: AnyLog, borrowed: list[int], used: int) -> list[Note]:
+def _notes(log: AnyLog, borrowed: list[int], used: int, left_out: int) -> list[Note]:
     notes = []
     if borrowed:
         listed = ", ".join(repr(log.actions[code]) for code in borrowed[:10])
@@ -200,4 +204,7 @@ def _notes(log: AnyLog, borrowed: list[int], used: int) -> list[Note]:
     if used < len(log):
         message = f"The model was fitted to {used:,} of the {len(log):,} rows, spread over time."
         notes.append(Note("sampled", message))
+    if left_out:
+        message = f"The model leaves out the {left_out:,} rarest features and levels, for its size."
+        notes.append(Note("columns_left_out", message))
     return notes

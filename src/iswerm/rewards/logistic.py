@@ -68,7 +68,9 @@ def fit_logistic(
     action_features: Matrix | None = None,
 ) -> Floats:
     """As `pooled.fit_pooled`, for outcomes from 0 to 1: the coefficients of the logits."""
-    likelihood = Likelihood(Z, action, y, as_counts(weight, action, n_actions), n_actions)
+    # An outcome that is the mean of several draws varies less than one draw, and counts for more.
+    draws = (y.mean() * (1 - y.mean()) + 1e-12) / (y.var() + 1e-12)
+    likelihood = Likelihood(Z, action, y, as_counts(weight, action, n_actions) * draws, n_actions)
     traits = action_traits(action_features, n_actions, Z.shape[1])
     prior = Prior.vague(traits.shape[1], Z.shape[1])
     coef = likelihood.start()

@@ -24,12 +24,13 @@ from iswerm.rewards.outcome import Outcome, most_rows
 from iswerm.rewards.ridge import pseudo_inverse
 from iswerm.rewards.weights import events, time_weights
 
-OFFSETS = np.array([0.0, 0.0, 0.01, 0.1, 1.0])
+OFFSETS = np.array([0.0, 0.0, 0.03, 0.3])
 """Candidate weights are 1 / (g + offset): the first as it is, the rest times the time weights."""
 MOST_PER_ROW = 32
 PROBE_BUDGET = 2e8
 """Actions times columns cubed."""
-CAUTION = 2.0
+CAUTION = 1.5
+"""Noise counts this many times. Up to 2, shrinkage of James and Stein's kind never loses."""
 LARGEST_OFFSET = 10.0
 """Over the root of the rows: the most shrinkage for a class whose bias a linear fit may miss."""
 
@@ -158,11 +159,11 @@ def _least_risk(products: Floats, noise: Floats) -> Floats:
     """The first candidate is unbiased, so its product with a fit, less noise, is the truth's."""
     from scipy.optimize import nnls
 
-    if not products[0, 0] > 0:
+    if not products[0, 0] > 1e-200:
         return np.zeros(len(products))
-    system, gain = products + (CAUTION - 1) * noise, products[0] - noise[0]
-    scale = np.sqrt(system.diagonal()) + 1e-300
-    root = np.linalg.cholesky(system / np.outer(scale, scale) + 1e-9 * np.eye(len(scale)))
+    gain = products[0] - CAUTION * noise[0]
+    scale = np.sqrt(products.diagonal().clip(1e-30 * products[0, 0]))
+    root = np.linalg.cholesky(products / np.outer(scale, scale) + 1e-9 * np.eye(len(scale)))
     mix = nnls(root.T, np.linalg.solve(root, gain / scale))[0] / scale
     # No row's weight may pass 1/g, or a fit would overshoot where the logger dwelt.
     return mix / max(1.0, mix @ (1 / (1 + OFFSETS)))

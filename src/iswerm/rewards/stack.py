@@ -58,11 +58,13 @@ def fit_stack(
         stack.add(models, 1 / (len(links) + 1), stack.level)
     stack.reweigh()
     stack.add(boost_shared(cells, stack.residuals(), np.ones(n_actions), patience, seed), 1.0)
-    residuals = stack.residuals(HEAD_START)
+    residuals, faintness = stack.residuals(HEAD_START), stack.faintness()
     if n_actions == 2:
-        differences = boost_shared(cells, residuals, np.array([1.0, -1.0]), patience, seed)
+        differences = boost_shared(
+            cells, residuals, np.array([1.0, -1.0]), patience, seed, faintness
+        )
     else:
-        differences = boost_each(cells, residuals, patience, seed)
+        differences = boost_each(cells, residuals, patience, seed, faintness)
     if any(len(trees.roots) for trees in differences[0].trees):
         stack.weights[:, 1] *= (1 + HEAD_START) / 2
         stack.add(differences, 0.5)
@@ -98,6 +100,14 @@ class _Stack:
         terms = zip(self.parts, self.weights, strict=True)
         fitted = sum(common * p.common + share * own * p.own for p, (common, own) in terms)
         return self.cells.y - self.level - fitted
+
+    def faintness(self) -> float:
+        """The variance left unexplained, over that of the differences found between actions."""
+        cells, missed = self.cells, self.residuals()
+        found = cells.held_out(self.residuals(0.0) - missed)
+        weight = cells.weight[cells.checked]
+        signal = float(weight @ found**2)
+        return float(weight @ cells.held_out(missed) ** 2) / signal if signal else 1.0
 
     def reweigh(self) -> None:
         """Non-negative least squares on held-out cells, drawn toward the present weights."""

@@ -25,13 +25,15 @@ _FORMULAS: dict[str, Callable[[Any, Floats], Floats]] = {
     "mrdr_floor": lambda target, g: target * (1 - g) / g**2,
 }
 PAPER_WEIGHTINGS = tuple(_FORMULAS)
+TIME_POWERS = (0.0, 0.5, 1.0)
 
 
 def importance_weights(log: AnyLog, weighting: str = "iswerm", target: Any = None) -> Floats:
     """One weight per row of the log, in time order and not rescaled.
 
     `target` is g*, any policy; None is 1 for every action. "iswerm" gives g*/g. A row that stands
-    for several events counts that many times.
+    for several events counts that many times. "auto" gives the weights that `fit` uses where it
+    cannot use pseudo-outcomes: g*/g, times a power of the floor if that falls over time.
     """
     goal = resolve_target(target, log)
     weigh = weigher(log, weighting, goal)
@@ -81,11 +83,25 @@ def time_weights(block: Log) -> Floats:
 
 
 def _steadied(log: AnyLog, weigh: Weigher) -> Weigher:
-    """Time weights keep the target of `weigh` for any loss, since a floor is known in advance."""
-    positive = map_blocks(
-        lambda block: bool((time_weights(block) > 0).all()), log, "Weighting", features=False
-    )
-    return (lambda block: weigh(block) * time_weights(block)) if all(positive) else weigh
+    """`weigh` times the power of the floor that leaves the most effective rows.
+
+    That keeps the target for any loss, if the floor is a schedule and so blind to the context.
+    """
+    if log[:1].load(features=False).floor is None:
+        return weigh
+
+    def summarise(block: Log) -> tuple[Floats, bool]:
+        floor = time_weights(block)
+        weights = weigh(block) * floor ** np.array(TIME_POWERS)[:, None]
+        is_schedule = bool(floor[-1] > 0 and (np.diff(floor) <= 0).all())
+        return np.array([weights.sum(axis=1), (weights**2).sum(axis=1)]), is_schedule
+
+    sums, schedules = zip(*map_blocks(summarise, log, "Weighting"), strict=True)
+    first, second = np.sum(sums, axis=0)
+    if not all(schedules) or not second.all():
+        return weigh
+    power = TIME_POWERS[int(np.argmax(first**2 / second))]
+    return lambda block: weigh(block) * time_weights(block) ** power
 
 
 def _floor_of(block: Log) -> Floats | None:

@@ -132,7 +132,7 @@ class Passes:
         return sums
 
     def _sums(self, path: Path, pairs: Pairs) -> Floats:
-        sums = np.zeros(pairs.size)
+        sums = pairs.zeros()
         for block in self.reduce(partial(_histograms, pairs, path)):
             sums += block
         return sums
@@ -156,7 +156,7 @@ class Passes:
 
         def add(codes: Bins, costs: Floats, group: int) -> None:
             for number, histograms in enumerate(by_bin[group]):
-                pairs.add(histograms, codes, costs, np.flatnonzero(codes[group] == number))
+                pairs.add(histograms, codes, costs, np.flatnonzero(codes[:, group] == number))
 
         for codes, costs in self.reduce(partial(_binned, layout, path)):
             list(map_threads(partial(add, codes, costs), groups))
@@ -186,4 +186,4 @@ def _binned(layout: Layout, path: Path, X: Matrix, scores: Floats) -> tuple[Bins
 
 def _histograms(pairs: Pairs, path: Path, X: Matrix, scores: Floats) -> Floats:
     codes, costs = _binned(pairs.layout, path, X, scores)
-    return pairs.add(np.zeros(pairs.size), codes, costs, np.arange(len(costs)))
+    return pairs.add(pairs.zeros(), codes, costs, np.arange(len(costs)))

@@ -139,7 +139,7 @@ def _by_relevance(axes: list[Axis], X: Matrix, costs: Floats, n_actions: int) ->
     def relevance(axis: Axis) -> float:
         layout = Layout([axis])
         pairs = Pairs.of(layout, n_actions, 1)
-        sums = pairs.add(np.zeros(pairs.size), layout.encode(X), centred, rows)
+        sums = pairs.add(pairs.zeros(), layout.encode(X), centred, rows)
         sums = sums.reshape(-1, costs.shape[1])[1:]
         sums = sums[sums[:, n_actions] > 0]
         spread = (np.square(sums[:, :n_actions]).sum(axis=1) / sums[:, n_actions]).sum() / noise

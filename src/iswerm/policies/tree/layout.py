@@ -51,6 +51,8 @@ class Layout:
         shapes = [tuple(axis.cuts for axis in group) for group in self.groups]
         bins, fresh, counts, added = zip(*map(_steps, shapes), strict=True)
         self.bins = np.array(bins)
+        self.largest = max(bins), max(map(len, fresh))
+        """The most bins, and the most cuts, of any group."""
         self.cuts = Cuts(
             _starts(bins),
             _starts(list(map(len, fresh))),
@@ -95,7 +97,7 @@ class Layout:
         return axis.split(cut)
 
     def encode(self, X: Matrix) -> Bins:
-        """(groups, rows): the bin of each row in each group."""
+        """(rows, groups): the bin of each row in each group."""
         axes = [axis for group in self.groups for axis in group]
         features = [axis.feature for axis in axes]
         tables = [axis.below if isinstance(axis, NumberAxis) else axis.bin_of for axis in axes]
@@ -108,7 +110,7 @@ class Layout:
                 plan.append((source, number, stride, axis.missing_bin, type(axis) is NumberAxis))
                 stride *= axis.cuts.bins
         steps = np.array(plan, np.int64).reshape(-1, 5)
-        codes = np.zeros((len(self), X.shape[0]), np.uint16)
+        codes = np.zeros((X.shape[0], len(self)), np.uint16)
         size = max(1, min(CHUNK_ROWS, (1 << 22) // max(len(axes), 1)))
 
         def encode_chunk(first: int) -> None:
@@ -183,23 +185,28 @@ def _starts(sizes: Any) -> Ints:
 
 @kernel
 def _encode(X: Floats, steps: Ints, table: Floats, starts: Ints, first: int, codes: Bins) -> None:
+    values, found = np.empty(256), np.empty(256, np.int64)
     for tile in range(0, len(X), 256):
+        count = min(256, len(X) - tile)
         for axis in range(len(steps)):
             source, group, stride = steps[axis, 0], steps[axis, 1], steps[axis, 2]
-            start, edges = starts[axis], starts[axis + 1] - starts[axis]
-            for row in range(tile, min(tile + 256, len(X))):
-                value = X[row, source]
-                if value != value:
-                    found = steps[axis, 3]
-                elif not steps[axis, 4]:
-                    found = int(table[start + int(value)])
-                else:  # A binary search without branches, which random values would mispredict.
-                    found, left = 0, edges
-                    while left > 0:
-                        half = (left + 1) >> 1
-                        found += half * (table[np.uint64(start + found + half - 1)] < value)
-                        left -= half
-                codes[group, first + row] += found * stride
+            own, missing_bin = table[starts[axis] : starts[axis + 1]], steps[axis, 3]
+            for i in range(count):
+                values[i], found[i] = X[tile + i, source], 0
+            if steps[axis, 4]:
+                # A binary search, a step at a time for all rows, so that no branch is mispredicted.
+                left = len(own)
+                while left > 0:
+                    half = (left + 1) >> 1
+                    for i in range(count):
+                        found[i] += half * (own[np.uint64(found[i] + half - 1)] < values[i])
+                    left -= half
+            else:
+                for i in range(count):
+                    found[i] = own[int(values[i])] if 0 <= values[i] < len(own) else missing_bin
+            target = codes[first + tile :]
+            for i in range(count):
+                target[i, group] += stride * (found[i] if values[i] == values[i] else missing_bin)
 
 
 @kernel

@@ -11,7 +11,7 @@ from itertools import pairwise
 import numpy as np
 
 from iswerm.compiled import kernel
-from iswerm.policies.tree.lanes import add_lanes, copy_lanes, lanes_for
+from iswerm.policies.tree.lanes import add_lanes, best_leaves, copy_lanes, lanes_for, subtract_lanes
 from iswerm.policies.tree.layout import CHUNK_ROWS, Bins, Cuts, Ints, Layout
 from iswerm.policies.tree.shapes import Branch, Found, Shape
 from iswerm.policies.tree.stopping import Stop
@@ -83,6 +83,11 @@ class Pairs:
             for (i, j), start in zip(pairwise(edges), self.starts[edges], strict=False)
         ]
 
+    def zeros(self) -> Floats:
+        """Empty histograms, placed so that no four lanes straddle two lines of the cache."""
+        room = np.zeros(self.size + 7)
+        return room[-room.ctypes.data % 64 // 8 :][: self.size]
+
     def add(self, sums: Floats, codes: Bins, costs: Floats, rows: Ints) -> Floats:
         _add_rows(sums, self.groups, self.starts, self.layout.bins, codes, costs, rows)
         return sums
@@ -90,7 +95,7 @@ class Pairs:
     def sums(self, codes: Bins, costs: Floats, rows: Ints, stop: Stop) -> Floats:
         def of_chunk(first: int) -> Floats:
             stop.check()
-            return self.add(np.zeros(self.size), codes, costs, rows[first : first + CHUNK_ROWS])
+            return self.add(self.zeros(), codes, costs, rows[first : first + CHUNK_ROWS])
 
         chunks = map_threads(of_chunk, range(0, max(len(rows), 1), CHUNK_ROWS))
         total = next(chunks)
@@ -101,7 +106,6 @@ class Pairs:
     def stumps(self, sums: Floats, min_leaf: int, slack: float) -> Stumps:
         best, cuts = Stumps.none(self.layout), self.layout.cuts
         actions, lanes = self.n_actions, lanes_for(self.n_actions)
-        bins = int(self.layout.bins.max())
         _fold(
             sums,
             self.groups,
@@ -109,7 +113,7 @@ class Pairs:
             cuts,
             actions,
             lanes,
-            bins,
+            *self.layout.largest,
             min_leaf,
             slack,
             best.value,
@@ -146,7 +150,7 @@ class Pairs:
         `add_bins(sums, bins)` adds the rows of those bins to the histograms.
         """
         _, first, end = chain.tolist()
-        left, right = np.zeros(self.size), np.empty(self.size)
+        left, right = self.zeros(), self.zeros()
         count, best, tried = self.n_actions, Found(-np.inf, None), 0.0
         for cut in range(first, end):
             add_bins(left, self.layout.added(cut))
@@ -175,7 +179,7 @@ class Pairs:
 
 def total(costs: Floats, rows: Ints) -> Floats:
     """`costs[rows].sum(axis=0)`, several times faster: the histogram of group 0 with itself."""
-    sums, codes = np.zeros(costs.shape[1]), np.zeros((1, len(costs)), np.uint16)
+    sums, codes = np.zeros(costs.shape[1]), np.zeros((len(costs), 1), np.uint16)
     pair, start, bins = np.zeros((1, 2), np.int64), np.zeros(1, np.int64), np.ones(1, np.int64)
     _add_rows(sums, pair, start, bins, codes, costs, rows)
     return sums
@@ -190,28 +194,30 @@ def _add_rows(
     size = min(len(rows), 32 + 16384 // lanes) + 1
     tile_costs = np.empty((size, lanes))
     tile_codes = np.empty((len(bins), size), np.uint16)
+    cells = np.empty(size, np.int32)
     filled_for = np.zeros(len(bins), np.int64)
     for first in range(0, len(rows), size):
-        count = min(size, len(rows) - first)
+        tile_rows = rows[first : first + size]
+        count = len(tile_rows)
         for i in range(count):
-            copy_lanes(tile_costs, i * lanes, costs, rows[first + i] * lanes, lanes)
+            copy_lanes(tile_costs, i * lanes, costs, tile_rows[i] * lanes, lanes)
         for pair in range(len(groups)):
             for side in range(2):
                 group = groups[pair, side]
                 if filled_for[group] != first + 1:
                     filled_for[group] = first + 1
                     for i in range(count):
-                        tile_codes[group, i] = codes[group, np.uint64(rows[np.uint64(first + i)])]
+                        tile_codes[group, i] = codes[np.uint64(tile_rows[i]), group]
             one, other = groups[pair, 0], groups[pair, 1]
             start, width = starts[pair], bins[other]
+            for i in range(count):
+                cells[i] = (tile_codes[one, i] * width + tile_codes[other, i]) * lanes + start
             if lanes == 4:
                 for i in range(count):
-                    cell = tile_codes[one, i] * width + tile_codes[other, i]
-                    add_lanes(sums, start + 4 * cell, tile_costs, 4 * i, 4)
+                    add_lanes(sums, cells[i], tile_costs, 4 * i, 4)
             else:
                 for i in range(count):
-                    cell = tile_codes[one, i] * width + tile_codes[other, i]
-                    add_lanes(sums, start + lanes * cell, tile_costs, lanes * i, lanes)
+                    add_lanes(sums, cells[i], tile_costs, lanes * i, lanes)
 
 
 @kernel
@@ -223,6 +229,7 @@ def _fold(
     actions: int,
     lanes: int,
     most_bins: int,
+    most_cuts: int,
     min_leaf: int,
     slack: float,
     value: Floats,
@@ -230,55 +237,58 @@ def _fold(
 ) -> None:
     """Offer every pair of cuts, either one first, to the tables `value` and `choice`."""
     first_bin, first_cut, fresh, first_added, added = cuts
-    # Sums by the second group's bins: of all rows, and of those left of the first cut.
-    of_all, of_left = np.empty(most_bins * lanes), np.empty(most_bins * lanes)
-    zeros = np.zeros(most_bins * lanes)
-    total, left, second, both = np.empty(lanes), np.empty(lanes), np.empty(lanes), np.empty(lanes)
+    longest = (most_cuts + 1) * lanes
+    # Each row holds the sums left of every cut of the second group, then the sum over all its bins.
+    # There is one for each bin of the first group, for all its bins, and for each side of its cut.
+    by_bin, zeros = np.empty(most_bins * longest), np.zeros(longest)
+    of_all, left, right = np.empty(longest), np.empty(longest), np.empty(longest)
     for pair in range(len(groups)):
         one, other = groups[pair, 0], groups[pair, 1]
         height, width = first_bin[one + 1] - first_bin[one], first_bin[other + 1] - first_bin[other]
-        span = width * lanes
+        first, end = first_cut[other], first_cut[other + 1]
+        whole = (end - first) * lanes
+        span, start, pitch = whole + lanes, starts[pair], width * lanes
+        for row in range(height):
+            copy_lanes(by_bin, row * span, zeros, 0, span)
+        for b in range(first, end):
+            at = (b - first) * lanes
+            for row in range(0 if fresh[b] else height):
+                copy_lanes(by_bin, row * span + at, by_bin, row * span + at - lanes, lanes)
+            for step in range(first_added[b], first_added[b + 1]):
+                source = start + added[step] * lanes
+                for row in range(height):
+                    add_lanes(by_bin, row * span + at, sums, source + row * pitch, lanes)
+        for source in range(start, start + pitch, lanes):
+            for row in range(height):
+                add_lanes(by_bin, row * span + whole, sums, source + row * pitch, lanes)
         copy_lanes(of_all, 0, zeros, 0, span)
         for row in range(height):
-            add_lanes(of_all, 0, sums, starts[pair] + row * span, span)
-        copy_lanes(total, 0, zeros, 0, lanes)
-        for place in range(width):
-            add_lanes(total, 0, of_all, place * lanes, lanes)
+            add_lanes(of_all, 0, by_bin, row * span, span)
         for a in range(first_cut[one], first_cut[one + 1]):
             if fresh[a]:
-                copy_lanes(of_left, 0, zeros, 0, span)
+                copy_lanes(left, 0, zeros, 0, span)
+                copy_lanes(right, 0, of_all, 0, span)
             for step in range(first_added[a], first_added[a + 1]):
-                add_lanes(of_left, 0, sums, starts[pair] + added[step] * span, span)
-            copy_lanes(left, 0, zeros, 0, lanes)
-            for place in range(width):
-                add_lanes(left, 0, of_left, place * lanes, lanes)
-            for b in range(first_cut[other], first_cut[other + 1]):
-                if fresh[b]:
-                    copy_lanes(both, 0, zeros, 0, lanes)
-                    copy_lanes(second, 0, zeros, 0, lanes)
-                for step in range(first_added[b], first_added[b + 1]):
-                    add_lanes(both, 0, of_left, added[step] * lanes, lanes)
-                    add_lanes(second, 0, of_all, added[step] * lanes, lanes)
+                add_lanes(left, 0, by_bin, added[step] * span, span)
+                subtract_lanes(right, 0, by_bin, added[step] * span, span)
+            left_most = left[whole + actions] - min_leaf
+            right_most = right[whole + actions] - min_leaf
+            for b in range(first, end):
+                at, cut = (b - first) * lanes, np.uint64(b)
                 # Quadrants by the side of a, then of b.
-                ll = lr = rl = rr = -np.inf
-                for k in range(actions):
-                    b_only = second[k] - both[k]
-                    ll = max(both[k], ll)
-                    lr = max(left[k] - both[k], lr)
-                    rl = max(b_only, rl)
-                    rr = max(total[k] - left[k] - b_only, rr)
-                b_only = second[actions] - both[actions]
-                ll = ll if both[actions] >= min_leaf else -np.inf
-                lr = lr if left[actions] - both[actions] >= min_leaf else -np.inf
-                rl = rl if b_only >= min_leaf else -np.inf
-                rr = rr if total[actions] - left[actions] - b_only >= min_leaf else -np.inf
+                ll, lr = best_leaves(left, at, whole, actions)
+                rl, rr = best_leaves(right, at, whole, actions)
+                in_left, in_right = left[np.uint64(at + actions)], right[np.uint64(at + actions)]
                 if a == NO_SPLIT:
-                    rl = rr = 0.0
-                if ll + lr > value[a, 0] + slack:
+                    rl, rr = 0.0, 0.0
+                ll_fits, lr_fits = in_left >= min_leaf, in_left <= left_most
+                rl_fits = in_right >= min_leaf or a == NO_SPLIT
+                rr_fits = in_right <= right_most or a == NO_SPLIT
+                if ll + lr - slack > value[a, 0] and ll_fits and lr_fits:
                     value[a, 0], choice[a, 0] = ll + lr, b
-                if rl + rr > value[a, 1] + slack:
+                if rl + rr - slack > value[a, 1] and rl_fits and rr_fits:
                     value[a, 1], choice[a, 1] = rl + rr, b
-                if ll + rl > value[b, 0] + slack:
-                    value[b, 0], choice[b, 0] = ll + rl, a
-                if lr + rr > value[b, 1] + slack:
-                    value[b, 1], choice[b, 1] = lr + rr, a
+                if ll + rl - slack > value[cut, 0] and ll_fits and rl_fits:
+                    value[cut, 0], choice[cut, 0] = ll + rl, a
+                if lr + rr - slack > value[cut, 1] and lr_fits and rr_fits:
+                    value[cut, 1], choice[cut, 1] = lr + rr, a

@@ -70,7 +70,7 @@ class Solver:
         sums = self._sums(self.pairs, rows)
 
         def best_of(chain: Ints) -> Found:
-            codes = self.codes[chain[0]].take(rows)
+            codes = self.codes[:, chain[0]][rows]
             by_bin = rows.take(np.argsort(codes, kind="stable"))
             starts = np.append(0, np.bincount(codes, minlength=self.layout.bins[chain[0]]).cumsum())
 

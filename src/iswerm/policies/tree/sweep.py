@@ -53,7 +53,7 @@ class Sweep:
     def __init__(self, X: Matrix, axes: Sequence[Axis], layout: Layout, codes: Bins) -> None:
         self.layout = layout
         self.fine = {axis.feature: axis for axis in axes if isinstance(axis, NumberAxis)}
-        order, edge = np.empty(codes.shape, np.int32), np.zeros(codes.shape, np.int32)
+        order, edge = np.empty(codes.T.shape, np.int32), np.zeros(codes.T.shape, np.int32)
         wide = np.array([any(axis.cuts.wide for axis in group) for group in layout.groups])
 
         def sort(group: int) -> Ints:
@@ -63,12 +63,12 @@ class Sweep:
                 order[group] = np.argsort(values)
                 edge[group] = fine.below.searchsorted(values[order[group]])
             else:
-                order[group] = np.argsort(codes[group], kind="stable")
-            sizes = np.bincount(codes[group], minlength=layout.bins[group])
+                order[group] = np.argsort(codes[:, group], kind="stable")
+            sizes = np.bincount(codes[:, group], minlength=layout.bins[group])
             return np.column_stack([sizes.cumsum() - sizes, sizes.cumsum()])
 
         spans = np.vstack(list(map_threads(sort, range(len(layout)))))
-        bins = np.add(codes.T, layout.cuts.first_bin[:-1], dtype=np.int32, order="C")
+        bins = np.add(codes, layout.cuts.first_bin[:-1], dtype=np.int32)
         self.sorted = Sorted(order, edge, spans, wide, bins)
         self.chains = layout.chains()
 
