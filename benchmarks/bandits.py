@@ -137,7 +137,9 @@ def _play(kind, context, rewards, draws, edges, floors, policies, action):  # no
                 errors = np.sqrt(noise / (counts[c] + 1))
                 wanted = _chance_best(means, errors) if kind == 2 else 1.0 * (means == means.max())
                 excess = np.maximum(wanted / wanted.sum() - floors[batch], 1e-12)
-                policies[batch, c] = floors[batch] + excess / excess.sum() * (1 - arms * floors[batch])
+                policies[batch, c] = floors[batch] + excess / excess.sum() * (
+                    1 - arms * floors[batch]
+                )
         for t in range(edges[batch], edges[batch + 1]):
             arm, left = 0, draws[t] - policies[batch, context[t], 0]
             while left > 0 and arm < arms - 1:
@@ -215,19 +217,27 @@ _THIRD = 1 / 3
 
 SCENARIOS = [
     Scenario("fixed, 0/1", "fixed", [[0.2, 0.4, 0.6]], "binary", 500),
-    Scenario("fixed 1%, Gaussian", "fixed", [[0, 0.5, 1]], "gaussian", 2000, shares=(0.01, 0.09, 0.9)),
+    Scenario(
+        "fixed 1%, Gaussian", "fixed", [[0, 0.5, 1]], "gaussian", 2000, shares=(0.01, 0.09, 0.9)
+    ),
     Scenario("fixed, rare", "fixed", [[0.005, 0.005]], "binary", 10_000, declares_floor=False),
     Scenario("greedy t^-1/3, tied 0/1", "greedy", [[0.5] * 3], "binary", 5000, 1, _THIRD),
     Scenario("greedy 0.01 t^-1/3, Gaussian", "greedy", [[0, 0.2]], "gaussian", 5000, 0.01, _THIRD),
     Scenario("greedy 0.1, lognormal", "greedy", [[0.1, 0.12, 0.15]], "lognormal", 5000, 0.3),
-    Scenario("greedy t^-1/3, contexts, Gaussian", "greedy", _FOUR, "gaussian", 5000, 1, _THIRD, False),
+    Scenario(
+        "greedy t^-1/3, contexts, Gaussian", "greedy", _FOUR, "gaussian", 5000, 1, _THIRD, False
+    ),
     Scenario("Thompson 0.05, 0/1", "thompson", [[0.3, 0.3, 0.4]], "binary", 2000, 0.15),
     Scenario("Thompson 0.05, rare", "thompson", [[0.003, 0.005, 0.007]], "binary", 50_000, 0.15),
     Scenario("Thompson t^-0.7, tied 0/1", "thompson", [[0.1] * 3], "binary", 500, 1, 0.7, False),
     Scenario("Thompson t^-0.7, uniform", "thompson", [[0.9, 1, 1.1]], "uniform", 20_000, 1, 0.7),
-    Scenario("Thompson t^-0.5, revenue", "thompson", [[0.02, 0.03, 0.05]], "revenue", 10_000, 1, 0.5),
+    Scenario(
+        "Thompson t^-0.5, revenue", "thompson", [[0.02, 0.03, 0.05]], "revenue", 10_000, 1, 0.5
+    ),
     Scenario("Thompson 0.01 t^-1/3, 0/1", "thompson", [[0.5, 0.6]], "binary", 5000, 0.01, _THIRD),
-    Scenario("Thompson 0.01 t^-1/3, tied Gaussian", "thompson", [[0, 0]], "gaussian", 5000, 0.01, _THIRD),
+    Scenario(
+        "Thompson 0.01 t^-1/3, tied Gaussian", "thompson", [[0, 0]], "gaussian", 5000, 0.01, _THIRD
+    ),
     Scenario("Thompson 0.01 t^-1/3, contexts", "thompson", _CROSSED, "binary", 5000, 0.01, _THIRD),
     Scenario("Thompson t^-0.5, contexts", "thompson", _FIVE, "binary", 10_000, 1, 0.5, False),
 ]

@@ -1,8 +1,8 @@
 """`learn` on three set problems.
 
-    uv run python -m benchmarks.learning speed       # time and value beside the peers
-    uv run python -m benchmarks.learning zhan        # depth-2 regret under each kind of score
-    uv run python -m benchmarks.learning pendigits --cc18 FOLDER
+uv run python -m benchmarks.learning speed       # time and value beside the peers
+uv run python -m benchmarks.learning zhan        # depth-2 regret under each kind of score
+uv run python -m benchmarks.learning pendigits --cc18 FOLDER
 """
 
 import argparse

@@ -122,6 +122,7 @@ def learn(
         reading=log.reading,
         candidates=trained.candidates,
         notes=tuple({note.code: note for note in notes[::-1]}.values())[::-1],
+        call=settings.as_call(rival.name),
         diagnose=partial(_diagnose, log),
         explain=partial(_explain, learned, log),
     )
@@ -174,10 +175,10 @@ def _untried_notes(policy: LearnedPolicy) -> tuple[Note, ...]:
     return (Note("untried_in_training", message),)
 
 
-def _diagnose(log: AnyLog) -> "Diagnosis":
+def _diagnose(log: AnyLog) -> "Diagnosis | None":
     from iswerm.evaluation.diagnose import diagnose
 
-    return diagnose(log)
+    return None if log.order_fault else diagnose(log)
 
 
 def _explain(policy: LearnedPolicy, log: AnyLog) -> Explanation:

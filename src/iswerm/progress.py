@@ -24,3 +24,10 @@ def shown_by(display: Display) -> Iterator[None]:
         yield
     finally:
         _display.reset(token)
+
+
+@contextmanager
+def stage(what: str) -> Iterator[None]:
+    """Name work whose steps cannot be counted."""
+    for _ in track(iter([None]), what):
+        yield

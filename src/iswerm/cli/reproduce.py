@@ -1,12 +1,12 @@
 """`iswerm reproduce`: the paper's table, figures and rates."""
 
-import json
 from enum import StrEnum
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from iswerm.cli.output import AsJson, Scheduler, Seed, answer
 from iswerm.errors import LogError
 
 if TYPE_CHECKING:
@@ -45,13 +45,15 @@ def reproduce(
         int,
         typer.Option(help="Add a column for the weighting auto, from this many of the replicates."),
     ] = 0,
-    seed: Annotated[int, typer.Option(help="Seed of every random step.")] = 0,
+    seed: Seed = 0,
     jobs: Annotated[
         int | None, typer.Option(help="Worker processes. Default: one per core.")
     ] = None,
-    as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
+    scheduler: Scheduler = None,
+    as_json: AsJson = False,
 ) -> None:
     """Rerun the experiments of the ISWERM paper, on its data or on your own tables."""
+    from iswerm.cluster import connected
     from iswerm.study.outputs import write_figure, write_tables
 
     if out and out.exists() and not out.is_dir():
@@ -79,7 +81,8 @@ def reproduce(
             typer.echo(
                 "rates makes its own data: --data, --label, --only and --auto go unused.", err=True
             )
-        rates = run_rates(out, rounds=rounds, refit_every=refit_every, **shared)
+        with connected(scheduler):
+            rates = run_rates(out, rounds=rounds, refit_every=refit_every, **shared)
         files = write_tables(out, {"rates": rates.table(), "rates_slopes": rates.slopes()})
         files += write_figure(out, part, draw_rates(rates))
         summary, text = rates.to_dict(), repr(rates)
@@ -90,16 +93,13 @@ def reproduce(
 
         protocol = Protocol("linear" if part is Part.figure1 else "tree", rounds, refit_every)
         datasets = _datasets(data, label, only)
-        done = run_experiment(datasets, protocol, out, auto_replicates=auto, **shared)
+        with connected(scheduler):
+            done = run_experiment(datasets, protocol, out, auto_replicates=auto, **shared)
         files = write_tables(out, {part: done.table(), f"{part}_counts": done.counts()})
         files += write_figure(out, part, draw_experiment(done))
         summary, text = done.to_dict(), repr(done)
 
-    if as_json:
-        summary = {"part": part.value, **summary, "files": [str(path) for path in files]}
-        typer.echo(json.dumps(summary, allow_nan=False))
-    else:
-        typer.echo(text + "".join(f"\nWrote {path}" for path in files))
+    answer(text, {"part": part.value, **summary}, as_json, files)
 
 
 def _datasets(data: Path | None, label: str | None, only: str) -> list["Dataset"]:

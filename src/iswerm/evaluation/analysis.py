@@ -188,9 +188,14 @@ class Analysis:
         if j is None:
             return normal.value_interval(one, self.scale, z)
         other, (first, second) = self.fits[j], (self.tally.sums[k].second for k in (i, j))
-        alone = one.leverage**2 * first[WEIGHT, WEIGHT] + other.leverage**2 * second[WEIGHT, WEIGHT]
-        together = 2 * one.leverage * other.leverage * self.tally.cross[i, j][WEIGHT, WEIGHT]
-        disagreement = 1 - together.sum(axis=0) / alone.sum(axis=0)
+
+        def apart(own: Floats | float, others: Floats | float) -> Floats:
+            alone = own**2 * first[WEIGHT, WEIGHT] + others**2 * second[WEIGHT, WEIGHT]
+            together = 2 * own * others * self.tally.cross[i, j][WEIGHT, WEIGHT]
+            return 1 - together.sum(axis=0) / alone.sum(axis=0)
+
+        # On a few rows, unequal weights can be equal once they are normalised.
+        disagreement = np.maximum(apart(one.leverage, other.leverage), apart(1.0, 1.0))
         disagreement = np.where(disagreement < 1e-12, 0.0, disagreement)
         variance = self._variance(question, self._normalised)
         return normal.difference_interval(one, other, variance, disagreement, self.scale, z)

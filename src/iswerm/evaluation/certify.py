@@ -25,6 +25,8 @@ from iswerm.results.comparison import Certificate
 from iswerm.results.estimate import Estimate
 
 SURVEYED_ROWS = 100_000
+MOST_RIVALS = 200
+"""Past this many actions, only the most logged are set beside the policy."""
 
 
 def certify(
@@ -84,9 +86,11 @@ def _first_unseen(log: AnyLog, target: Target) -> int:
 
 
 def _rivals(log: AnyLog) -> list[Target]:
+    simple, each = [resolve("logger", log), resolve("uniform", log)], constants(log, Options())
+    if len(each) <= MOST_SINGLE_ACTIONS and log.n_actions <= MOST_RIVALS:
+        return [*simple, *each]
     counts = np.bincount(log[:SURVEYED_ROWS].load(features=False).action, minlength=log.n_actions)
     commonest = np.sort(np.argsort(-counts, kind="stable")[:MOST_SINGLE_ACTIONS])
-    simple = [resolve("logger", log), resolve("uniform", log)]
     return [*simple, *(always(int(code), log) for code in commonest)]
 
 
@@ -105,5 +109,5 @@ def _certificate(log: AnyLog, analysis: Analysis, choices: int) -> Certificate:
         return replace(estimate, path=path_of(analysis, question, choices), source=source_of(log))
 
     others = range(2, len(analysis.scoring.targets))
-    rivals = [estimates(analysis, (index, None), shares=choices)[0] for index in others]
+    rivals = [one for index in others for one in estimates(analysis, (index, None), shares=choices)]
     return Certificate(judged((0, None)), judged((0, 1)), tuple(rivals))

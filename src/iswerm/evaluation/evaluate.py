@@ -13,7 +13,7 @@ from iswerm.evaluation.models import given_model, own_model
 from iswerm.evaluation.notes import source_of
 from iswerm.evaluation.options import Options
 from iswerm.evaluation.ranking import rank, ranking_pairs
-from iswerm.evaluation.scoring import Groups
+from iswerm.evaluation.scoring import EVERY_ACTION, Groups
 from iswerm.log.core import AnyLog
 from iswerm.log.targets import Target, resolve
 from iswerm.log.training import unseen_rows
@@ -34,6 +34,7 @@ def evaluate(
     clip: float | None = None,
     by: str | int | None = None,
     allocation: str = "auto",
+    path: bool = False,
     seed: int = 0,
 ) -> Estimate:
     """Estimate the reward per round of `policy`, with an interval that holds on adaptive logs.
@@ -60,6 +61,8 @@ def evaluate(
         A feature, or a column that the log kept, whose groups each get an estimate in `groups`.
     allocation
         How "stabilized" weighs the rounds: "constant", "two_point" or "trailing".
+    path
+        Also keep the interval after each stretch of rows, to plot.
 
     The work is one pass over the rows, and one more for each of betting, clusters and `by`.
     """
@@ -76,6 +79,7 @@ def evaluate(
         clip=clip,
         by=by,
         allocation=allocation,
+        path=path,
         seed=seed,
     ).estimates[0]
 
@@ -92,6 +96,7 @@ def compare(
     clip: float | None = None,
     by: str | int | None = None,
     allocation: str = "auto",
+    path: bool = False,
     seed: int = 0,
 ) -> Comparison:
     """`evaluate` several policies on the same rows with one reward model, and rank them.
@@ -123,7 +128,7 @@ def compare(
     for question in asked:
         for estimate in estimates(whole, question, notes):
             extras: dict[str, Any] = {"source": source}
-            if anytime:
+            if anytime or (path and ranked[question[0]] is not EVERY_ACTION):
                 extras["path"] = path_of(whole, question)
             if groups is not None:
                 parts = zip(groups.labels, estimates(by_group, question), strict=True)

@@ -21,6 +21,8 @@ FEW_EVENTS = 10
 HOLE_EVIDENCE = 5.0
 SLIGHT_HOLE = 0.01
 TINY = 1e-300
+ROUNDING = 1e-14
+"""A difference below this share of the rewards is no evidence of anything."""
 
 
 class Interval(NamedTuple):
@@ -237,6 +239,7 @@ def difference_interval(
         square = spread * variance + np.where(disagreement > 0, disagreement * correction, 0)
         ends.append(np.maximum(np.sqrt(square.clip(0)), least * (scale.bounds is not None)))
     value = one.value - other.value
+    value = np.where(np.abs(value) <= ROUNDING * max(abs(low), abs(high)), 0.0, value)
     found = Interval(value, value - ends[0] - holes[0], value + ends[1] + holes[1])
     return within(found, scale.gain_ends)
 

@@ -9,10 +9,11 @@ import numpy as np
 
 from iswerm.errors import LogError
 from iswerm.log.betting import CAUSES, Bets, generous, has_logged_propensities, lost_rows
-from iswerm.log.blocks import map_blocks
+from iswerm.log.blocks import BLOCK_ROWS
 from iswerm.log.choices import Uniform
 from iswerm.log.core import AnyLog, Log
 from iswerm.log.leaks import SUSPECTS, check_action_leaks, check_reward_copies
+from iswerm.progress import track
 from iswerm.results.base import Note
 
 SomeLog = TypeVar("SomeLog", bound=AnyLog)
@@ -26,14 +27,16 @@ UNCHECKED = Note(
 
 
 def checked(log: SomeLog, rows: int | None = None) -> SomeLog:
-    """`log` with what its checks found, or a `LogError`. `rows` limits them to the first rows."""
+    """`log` with what its checks found, or a `LogError`. They read at most about `rows` rows."""
     width = 1 if log.schema.sparse else max(1, len(log.schema))
     head = log[: min(max(HEAD_CELLS // width, 8192), 1 << 17)].load()
     heaviest = 1.0 if head.row_weight is None else float(head.row_weight.max())
     if head.cluster is None:
         summarise = partial(_summarise, heaviest)
-        blocks = map_blocks(summarise, log[:rows], "Checking", features=False, width=1)
-        summary = reduce(add, blocks)
+        starts = range(0, len(log), BLOCK_ROWS)[:: -(-len(log) // (rows or len(log)))]
+        slices = [slice(start, start + BLOCK_ROWS) for start in starts]
+        blocks = log.map_slices(summarise, slices, False)
+        summary = reduce(add, track(blocks, "Checking", len(slices)))
     else:  # A user's first row cannot be told within a block.
         summary = _summarise(heaviest, log[: rows or 1 << 22].load(features=False))
     fault = summary.runs.fault()

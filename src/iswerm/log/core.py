@@ -177,6 +177,10 @@ class Log(AnyLog):
         return replace(self, first_row=first_row, kept=kept, **picked)
 
 
+def is_on_disk(rows: Any) -> bool:
+    return isinstance(rows, AnyLog) and not isinstance(rows, Log)
+
+
 _ROW_FIELDS = (
     "X",
     "action",

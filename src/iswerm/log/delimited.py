@@ -15,7 +15,9 @@ from iswerm.log import limits
 from iswerm.log.headers import HEAD_LINES, column_names, find_header
 from iswerm.log.names import fold
 from iswerm.log.source import chunks
+from iswerm.log.writing import FORMULA
 
+_GUARDED = FORMULA.replace("^", "^'")
 _SEPARATORS = ",;\t|"
 _FRACTION = re.compile(r"-?(0\.\d+|\d+\.\d{4,})([eE][+-]?\d+)?")
 
@@ -53,6 +55,9 @@ def read_delimited(file: Path, expected: Collection[str], verbatim: bool) -> pl.
     # polars reads an empty line like a row of empty cells, which is a row to predict on.
     if table is None or (verbatim and is_blank(table).any()):
         table = _patiently(data, shape, places, file)
+    if b"'" in data:  # Undo the apostrophe that keeps a spreadsheet from running a cell.
+        table = table.with_columns(pl.col(pl.String).str.replace(_GUARDED, "$1"))
+        names = column_names([re.sub(_GUARDED, r"\1", name) for name in names], file)
     return table.rename(dict(zip(places, names, strict=True)))
 
 

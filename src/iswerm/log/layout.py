@@ -112,7 +112,7 @@ class Plan:
         named = (self.roles.columns[role] for role in wanted if role in self.roles.columns)
         return list(dict.fromkeys([*named, *self.texts]))
 
-    def survey(self, chunk: pl.DataFrame, first_row: int = 0) -> Survey:
+    def survey(self, chunk: pl.DataFrame) -> Survey:
         columns = self.roles.columns
         labels = _distinct_labels(chunk[columns["action"]])
         if "available" in columns:

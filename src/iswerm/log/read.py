@@ -1,6 +1,6 @@
 """A log from a file or from a data frame."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -12,8 +12,6 @@ from iswerm.log.layout import Plan
 from iswerm.log.options import Options
 from iswerm.log.source import TABLE_FORMATS, existing, find_format
 from iswerm.log.tables import read_table
-
-__all__ = ["from_frame", "read_columns", "read_log", "read_table"]
 
 
 def read_log(
@@ -41,7 +39,7 @@ def read_log(
 def from_frame(frame: Any, **columns: Any) -> Log:
     options = Options.of(**columns)
     table = as_polars(frame, _label_columns(options))
-    return _from_table(flattened(table, _names(options.available, options.probabilities)), options)
+    return _from_table(flattened(table, list_columns(options)), options)
 
 
 def read_columns(
@@ -50,8 +48,9 @@ def read_columns(
     format: str | None = None,
     sheet: str | None = None,
     decimal: str | None = None,
+    text: Sequence[str] = (),
 ) -> Any:
-    """`read_table`, with each column typed as its role in `options` demands."""
+    """`read_table`, with each column typed as its role in `options` demands, or as `text`."""
     outcome = _names(options.reward, options.cost) or ["reward", "cost"]
     return read_table(
         path,
@@ -59,9 +58,14 @@ def read_columns(
         sheet,
         decimal=decimal,
         labels=_label_columns(options),
-        text=_names(options.available, options.probabilities),
+        text=[*list_columns(options), *text],
         expected=outcome + (_names(options.propensity) or ["propensity"]),
     )
+
+
+def list_columns(options: Options) -> list[str]:
+    """The columns that may hold a list on each row."""
+    return _names(options.available, options.probabilities)
 
 
 def with_action_table(options: Options) -> Options:

@@ -1,7 +1,8 @@
 """Rows to predict on, read so that their features mean what they meant in training."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -13,11 +14,14 @@ from iswerm.log import per_action
 from iswerm.log.frames import as_polars, flattened
 from iswerm.log.names import find_column, is_unnamed, match_column
 from iswerm.log.offers import offered_mask
+from iswerm.log.parts import Part, require_same_columns
 from iswerm.log.schema import Matrix, Schema
 from iswerm.log.source import TABLE_FORMATS, existing, find_format
-from iswerm.log.tables import read_cells, with_types
+from iswerm.log.tables import read_cells, read_table, with_types
 from iswerm.log.values import to_numbers
 from iswerm.results.base import Label, Mask
+
+BATCH_CELLS = 1 << 21
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,10 +59,39 @@ def read_rows(
     return _encoded(cells, table, schema, actions, available)
 
 
-def rows_of(frame: Any, schema: Schema, actions: Sequence[Label], available: Any = None) -> Rows:
+def stream_rows(
+    files: Sequence[Path], schema: Schema, actions: Sequence[Label], **options: Any
+) -> Iterator[Rows]:
+    """`read_rows` of each file in turn, and of a Parquet file a batch at a time."""
+    columns: list[str] = []
+    for file in files:
+        for rows in _batches(file, schema, actions, options):
+            columns = columns or rows.table.columns
+            require_same_columns(files[0], columns, file, rows.table.columns)
+            yield replace(rows, table=rows.table[columns])
+
+
+def _batches(
+    file: Path, schema: Schema, actions: Sequence[Label], options: dict[str, Any]
+) -> Iterator[Rows]:
+    if find_format(file, options.get("format")) != "parquet":
+        yield read_rows(file, schema, actions, **options)
+        return
+    part = Part.of(file, "parquet", read_table)
+    size = BATCH_CELLS // (len(part.columns) + len(actions)) + 1
+    for start in range(0, max(part.rows, 1), size):
+        with part.named():
+            cells = part.read(start, start + size, None, None)
+            rows = rows_of(cells, schema, actions, options.get("available"), start)
+        yield rows
+
+
+def rows_of(
+    frame: Any, schema: Schema, actions: Sequence[Label], available: Any = None, first_row: int = 0
+) -> Rows:
     cells = as_polars(frame)
     lists = [available] if isinstance(available, str) else list(available or ())
-    return _encoded(cells, flattened(cells, lists), schema, actions, available)
+    return _encoded(cells, flattened(cells, lists), schema, actions, available, first_row)
 
 
 def _encoded(
@@ -67,17 +100,18 @@ def _encoded(
     schema: Schema,
     actions: Sequence[Label],
     available: Any,
+    first_row: int = 0,
 ) -> Rows:
     offered, used = _offered(table, actions, available)
     if schema.named or all(match_column(name, table.columns) for name in schema.names):
-        X = schema.encode_columns(table, schema.find(table.columns))
+        X = schema.encode_columns(table, schema.find(table.columns), first_row)
     else:  # Trained on an array, so columns are matched by their place.
         X = schema.encode(table[[n for n in table.columns if n not in used and not is_unnamed(n)]])
     if not schema.sparse and np.isinf(X).any():
         row, column = np.argwhere(np.isinf(X))[0]
         raise LogError(
-            f"Feature {schema.names[column]!r} is infinite on row {row + 1}. Give a number, or "
-            "leave it empty if it is missing."
+            f"Feature {schema.names[column]!r} is infinite on row {first_row + row + 1}. Give a "
+            "number, or leave it empty if it is missing."
         )
     return Rows(cells, schema, X, offered)
 

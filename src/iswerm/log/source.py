@@ -14,6 +14,10 @@ from iswerm.log import limits
 from iswerm.log.labels import suggest
 
 TABLE_FORMATS = ("csv", "parquet", "arrow", "jsonl", "xlsx")
+TABLE_ENDINGS = (
+    *(".parquet", ".pq", ".arrow", ".feather", ".xlsx"),
+    *(ending + packed for ending in (".csv", ".tsv", ".jsonl") for packed in ("", ".gz")),
+)
 VW_FORMATS = ("vw", "vw-eval", "vw-adf", "dsjson")
 
 _ALIASES = {"tsv": "csv", "ndjson": "jsonl", "json": "jsonl", "excel": "xlsx", "feather": "arrow"}

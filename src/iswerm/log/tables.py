@@ -3,7 +3,8 @@
 import json
 import logging
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -115,9 +116,15 @@ def _dated(column: pl.Series) -> pl.Series:
 
 
 def _read_binary(file: Path, format: str) -> pl.DataFrame:
+    with unsound(file, format), file.open("rb") as raw:
+        return pl.read_parquet(raw) if format == "parquet" else pl.read_ipc(raw.read())
+
+
+@contextmanager
+def unsound(file: Path, format: str) -> Iterator[None]:
+    """Blame the file for whatever polars cannot read."""
     try:
-        with file.open("rb") as raw:
-            return pl.read_parquet(raw) if format == "parquet" else pl.read_ipc(raw.read())
+        yield
     except (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError) as error:
         raise LogError(f"{file} is not a sound {format.title()} file: {_brief(error)}") from error
 

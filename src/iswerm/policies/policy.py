@@ -12,8 +12,8 @@ from numpy.typing import NDArray
 
 from iswerm.errors import LogError
 from iswerm.files import PathLike
-from iswerm.log.blocks import block_rows
-from iswerm.log.core import Log
+from iswerm.log.blocks import block_rows, map_blocks
+from iswerm.log.core import Log, is_on_disk
 from iswerm.log.labels import UNKNOWN, label_array, positions
 from iswerm.log.offers import offered_mask
 from iswerm.log.schema import Matrix, Schema
@@ -22,6 +22,8 @@ from iswerm.policies.tree.model import Tree
 from iswerm.policies.tree.splits import sql_literal
 from iswerm.results.base import Codes, Floats, Label, Mask, Training, plain
 from iswerm.results.table import printable
+from iswerm.rewards.model import LINEAR_FAMILY, RewardModel
+from iswerm.rewards.outcome import Outcome
 from iswerm.rewards.saved import indices
 from iswerm.threads import map_threads
 
@@ -51,8 +53,19 @@ class LearnedPolicy:
     is_cost: bool = False
     training: Training | None = None
 
+    @classmethod
+    def following(cls, model: RewardModel) -> "LearnedPolicy":
+        """The policy that takes the best action by a built-in reward model."""
+        assert isinstance(model.mean, Outcome)
+        kind = "linear" if model.model in LINEAR_FAMILY else "blend"
+        tried = ~np.isin(np.arange(len(model.actions)), model.untried)
+        parts = (model.actions, model.schema, tried, model.is_cost, model.training)
+        return cls(kind, Greedy(model.mean), *parts)
+
     def predict(self, X: Any = None, available: Any = None) -> NDArray[Any]:
         """One action label per row."""
+        if is_on_disk(X) and available is None:
+            return np.concatenate(list(map_blocks(self.predict, X, "Predicting")))
         return label_array(self.actions)[self.choose_encoded(*self._read(X, available))]
 
     def predict_proba(self, X: Any = None, available: Any = None, epsilon: float = 0.0) -> Floats:
@@ -176,6 +189,7 @@ class LearnedPolicy:
 
     def _read(self, X: Any, available: Any) -> tuple[Matrix, Mask | None]:
         """Encoded rows, and what each offers."""
+        X = X.load() if is_on_disk(X) else X
         if available is not None and _is_one_row(available):
             rows = self._read(X, None)[0]
             row = offered_mask([list(available)], self.actions, 1)

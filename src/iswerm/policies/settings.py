@@ -1,7 +1,7 @@
 """The options of `learn`, checked once."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from numbers import Integral, Real
 from typing import Any
 
@@ -33,7 +33,10 @@ class Settings:
         needs = {
             "holdout": (_within(self.holdout, 0, 1), "a share of the rows, from 0 to below 1"),
             "level": (_within(self.level, 0, 1) and self.level > 0, "between 0 and 1"),
-            "seed": (isinstance(self.seed, Integral) and _within(self.seed, 0, 2**31), "a whole number from 0 to below 2**31"),
+            "seed": (
+                isinstance(self.seed, Integral) and _within(self.seed, 0, 2**31),
+                "a whole number from 0 to below 2**31",
+            ),
             "time_weights": (self.time_weights in (True, False), "True or False"),
             "pessimism": (_within(self.pessimism, 0, math.inf), "a number, 0 or more"),
         }
@@ -50,6 +53,11 @@ class Settings:
     def asks_for_scores(self) -> bool:
         """Whether every learner must work from a score matrix, rather than in its own best way."""
         return self.scores != "auto" or self.time_weights or self.pessimism > 0
+
+    def as_call(self, baseline: str) -> str:
+        changed = {name: v for name, v in asdict(self).items() if v != getattr(Settings, name)}
+        changed |= {} if baseline == "logger" else {"baseline": baseline}
+        return f"iswerm.learn(log{''.join(f', {name}={v!r}' for name, v in changed.items())})"
 
 
 def _within(value: Any, low: float, below: float) -> bool:

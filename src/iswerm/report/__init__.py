@@ -1,0 +1,1 @@
+"""Plots and the HTML page, from result objects alone."""

@@ -50,13 +50,13 @@ class Comparison(Shown):
     def headline(self) -> str:
         leader = self[self.ranking[0].policy]
         if len(self.estimates) == 1 or math.isnan(leader.value):
-            return leader.sentence()
+            return leader.headline()
         contenders = [spoken(rank.policy) for rank in self.ranking if rank.best == 1]
         if len(contenders) == 1:
             claim = f"The best of the {len(self.estimates):,} policies is {contenders[0]}."
         else:
             claim = f"This log cannot tell which policy is best. It may be: {listed(contenders)}."
-        return f"{claim}\n{leader.sentence()}"
+        return f"{claim}\n{leader.headline()}"
 
     def table(self) -> Table:
         named = {estimate.policy: estimate for estimate in self.estimates}
@@ -74,7 +74,7 @@ class Certificate:
     value: Estimate
     gain: Estimate
     rivals: tuple[Estimate, ...]
-    """The logger, the uniform policy and the most logged constant actions, on the same rows."""
+    """The logger, the uniform policy and the constant actions, on the same rows."""
 
     @property
     def verdict(self) -> Verdict:
@@ -87,4 +87,4 @@ class Certificate:
         return table_of([self.value, *self.rivals])
 
     def __repr__(self) -> str:
-        return f"{self.gain.sentence()}\n\n{self.table()!r}"
+        return f"{self.gain.headline()}\n\n{self.table()!r}"

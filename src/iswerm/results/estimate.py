@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from html import escape
 from importlib import import_module
 from typing import Any, Literal
 
@@ -40,11 +41,22 @@ class IntervalPath:
 class Shown:
     """Results that print as text, and that the report and the plots can draw."""
 
-    def report(self, path: Any, command: str | None = None) -> Any:
-        return import_module("iswerm.report.page").write_report(self, path, command)
+    def headline(self) -> str:
+        raise NotImplementedError
+
+    def table(self) -> Table:
+        raise NotImplementedError
+
+    def report(self, path: Any, command: str | None = None, diagnosis: Any = None) -> None:
+        """Write one self-contained HTML page. A `diagnosis` adds the log's health to it."""
+        import_module("iswerm.report.page").write_report(self, path, command, diagnosis)
 
     def plot(self, kind: str | None = None) -> Any:
+        """A Matplotlib figure from the report. An unknown `kind` gets the list of those here."""
         return import_module("iswerm.report.plots").plot(self, kind)
+
+    def _repr_html_(self) -> str:
+        return f"<p><strong>{escape(self.headline())}</strong></p>{self.table()._repr_html_()}"
 
 
 @dataclass(frozen=True, repr=False)
@@ -93,7 +105,7 @@ class Estimate(Shown):
         keys += ["path"] if self.path is not None and self.path.anytime else []
         return {key: plain(getattr(self, key)) for key in keys}
 
-    def sentence(self) -> str:
+    def headline(self) -> str:
         policy, baseline = spoken(self.policy), spoken(self.baseline or "")
         if math.isnan(self.value):
             against = "" if self.baseline is None else f" over {baseline}"
@@ -112,7 +124,7 @@ class Estimate(Shown):
         return table_of([self])
 
     def __repr__(self) -> str:
-        return "\n\n".join([self.sentence(), repr(self.table()), *remarks([self])])
+        return "\n\n".join([self.headline(), repr(self.table()), *remarks([self])])
 
 
 def spoken(policy: str) -> str:

@@ -4,11 +4,10 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from html import escape
-from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from iswerm.results.base import Label, Note, Reading, plain
-from iswerm.results.estimate import Estimate
+from iswerm.results.estimate import Estimate, Shown
 from iswerm.results.table import Table, number, printable
 
 if TYPE_CHECKING:
@@ -41,7 +40,7 @@ class Explanation:
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class Learned:
+class Learned(Shown):
     policy: "LearnedPolicy"
     certificate: "Certificate | None"
     """The policy beside its rivals, on rows that it never saw. None if `holdout` was 0."""
@@ -55,7 +54,9 @@ class Learned:
     reading: Reading
     candidates: tuple[Candidate, ...]
     notes: tuple[Note, ...]
-    diagnose: Callable[[], "Diagnosis"] = field(repr=False)
+    call: str
+    """The Python call that made this, with the options that differ from their defaults."""
+    diagnose: Callable[[], "Diagnosis | None"] = field(repr=False)
     explain: Callable[[], Explanation] = field(repr=False)
 
     @property
@@ -77,7 +78,8 @@ class Learned:
         return None if self.gain is None else self.gain.baseline
 
     @cached_property
-    def diagnosis(self) -> "Diagnosis":
+    def diagnosis(self) -> "Diagnosis | None":
+        """None where the rows are not in time order."""
         return self.diagnose()
 
     @cached_property
@@ -162,12 +164,6 @@ class Learned:
     def save(self, path: Any) -> None:
         """Save the policy."""
         self.policy.save(path)
-
-    def report(self, path: Any, command: str | None = None) -> None:
-        import_module("iswerm.report.page").write_report(self, path, command)
-
-    def plot(self, kind: str | None = None) -> Any:
-        return import_module("iswerm.report.plots").plot(self, kind)
 
     def __repr__(self) -> str:
         table = self.table()

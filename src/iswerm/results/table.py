@@ -80,7 +80,7 @@ class Table:
         return f"<table><thead><tr>{head}</tr></thead><tbody>{body}</tbody></table>{footer}"
 
     def _cells(self, name: str) -> list[str]:
-        return [_cell(value) for value in self[name][:SHOWN_ROWS]]
+        return [cell(value) for value in self[name][:SHOWN_ROWS]]
 
     def _is_numeric(self, name: str) -> bool:
         return all(isinstance(value, int | float | None) for value in self[name][:SHOWN_ROWS])
@@ -90,7 +90,7 @@ class Table:
         return [*more, self.caption] if self.caption else more
 
 
-def _cell(value: Any) -> str:
+def cell(value: Any) -> str:
     if value is None:
         return "-"
     return number(value) if isinstance(value, float) else printable(value)

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from html import escape
+from importlib import import_module
 from typing import Any
 
 from iswerm.results.base import Label, plain_fields
@@ -54,6 +55,10 @@ class TreeDescription:
 
     def to_dict(self) -> dict[str, Any]:
         return plain_fields(self)
+
+    def plot(self) -> Any:
+        """The tree as a Matplotlib figure."""
+        return import_module("iswerm.report.tree").draw_tree(self)
 
     def __repr__(self) -> str:
         return "\n".join(map(printable, _lines(self.root, "")))

@@ -116,6 +116,7 @@ def fit(
         chosen,
         notes,
         uncertainty,
+        tuple(borrowed),
     )
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from functools import partial
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
@@ -10,7 +11,7 @@ import numpy as np
 from iswerm.errors import LogError
 from iswerm.files import PathLike
 from iswerm.log.blocks import block_rows, map_blocks
-from iswerm.log.core import AnyLog, Log
+from iswerm.log.core import AnyLog, Log, is_on_disk
 from iswerm.log.labels import UNKNOWN, label_array, positions
 from iswerm.log.schema import Matrix, Schema
 from iswerm.log.training import unseen_rows
@@ -20,6 +21,7 @@ from iswerm.rewards.examples import require_weight
 from iswerm.rewards.linear import Linear
 from iswerm.rewards.outcome import Outcome
 from iswerm.rewards.sandwich import Uncertainty, unscaled
+from iswerm.rewards.saved import indices
 from iswerm.rewards.weights import weigher
 from iswerm.threads import map_threads
 
@@ -51,6 +53,8 @@ class RewardModel:
     """Settings such as the penalty, whether given or tuned."""
     notes: tuple[Note, ...] = ()
     uncertainty: Uncertainty | None = None
+    untried: tuple[int, ...] = ()
+    """Positions of the actions whose predictions are borrowed from the others."""
 
     @property
     def features(self) -> tuple[str, ...]:
@@ -175,6 +179,7 @@ class RewardModel:
             "schema": self.schema.to_dict(),
             "training": self.training.to_dict(),
             "mean": self.mean.to_dict(),
+            "untried": list(self.untried),
             "uncertainty": None if self.uncertainty is None else self.uncertainty.to_dict(),
         }
 
@@ -202,6 +207,7 @@ class RewardModel:
             None
             if errors is None
             else Uncertainty.from_dict(errors, mean.design.width, len(actions)),
+            tuple(indices(saved["untried"], None, 0, len(actions)).tolist()),
         )
 
     def __repr__(self) -> str:
@@ -224,7 +230,10 @@ class RewardModel:
             if self.features:
                 raise LogError(f"The model needs rows with its {len(self.schema):,} features.")
             X = np.empty((1 if X is None else X, 0))
-        encoded = self.schema.encode(X.load() if isinstance(X, AnyLog) else X)
+        if is_on_disk(X):
+            blocks = map_blocks(partial(self._by_blocks, predict), X, "Predicting")
+            return np.concatenate(list(blocks))
+        encoded = self.schema.encode(X)
         size = min(block_rows(len(self.actions)), 1 << 14)
         starts = range(0, max(encoded.shape[0], 1), size)
         return np.concatenate(list(map_threads(lambda s: predict(encoded[s : s + size]), starts)))

@@ -10,6 +10,7 @@ from pathlib import Path
 from iswerm.errors import LogError
 from iswerm.files import PathLike
 from iswerm.log.labels import suggest
+from iswerm.log.source import TABLE_ENDINGS
 from iswerm.progress import track
 from iswerm.results.table import Table
 from iswerm.simulation.environment import Environment
@@ -68,17 +69,6 @@ CC18 = {
     40994: "climate-model-simulation-crashes",
     41027: "jungle_chess_2pcs_raw_endgame_complete",
 }
-TABLE_ENDINGS = (
-    ".parquet",
-    ".arrow",
-    ".feather",
-    ".csv",
-    ".csv.gz",
-    ".tsv",
-    ".tsv.gz",
-    ".jsonl",
-    ".xlsx",
-)
 LABEL_NAMES = ("class", "label", "target")
 # Where each bin of the paper's Table 1 begins, and its count there.
 PAPER_BINS = {

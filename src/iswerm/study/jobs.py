@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from iswerm import __version__
+from iswerm.cluster import active_client, map_cluster
 from iswerm.errors import LogError
 from iswerm.files import PathLike, replacing
 from iswerm.progress import track
@@ -41,7 +42,7 @@ def seed_for(*parts: object) -> int:
 
 
 def run_jobs(jobs: Sequence[Job], out: PathLike, what: str, workers: int | None = None) -> Finished:
-    """Do the jobs that `out` holds no result for, on joblib's active backend."""
+    """Do the jobs that `out` holds no result for, on an open Dask client or through joblib."""
     from joblib import Parallel, delayed
 
     if workers is not None and workers < 1 and workers != -1:
@@ -51,9 +52,13 @@ def run_jobs(jobs: Sequence[Job], out: PathLike, what: str, workers: int | None 
     paths = [folder / _digest(__version__, job.identity) / f"{job.seed:x}.json" for job in jobs]
     records = [_saved(path) for path in paths]
     missing = [index for index, record in enumerate(records) if not record]
-    # Arrays that joblib maps into memory are read-only, and Numba would compile anew for them.
-    parallel = Parallel(n_jobs=workers or -1, return_as="generator_unordered", max_nbytes=None)
-    results = parallel(delayed(_timed)(index, jobs[index]) for index in missing)
+    numbered = ((index, jobs[index]) for index in missing)
+    if (client := active_client()) is not None:
+        results = map_cluster(client, _timed, numbered)
+    else:
+        # Arrays that joblib maps into memory are read-only, and Numba would compile anew for them.
+        parallel = Parallel(n_jobs=workers or -1, return_as="generator_unordered", max_nbytes=None)
+        results = parallel(map(delayed(_timed), numbered))
     for index, record in track(results, what, len(missing)):
         records[index] = record
         with replacing(paths[index]) as scratch:
@@ -62,7 +67,8 @@ def run_jobs(jobs: Sequence[Job], out: PathLike, what: str, workers: int | None 
     return Finished(values, seconds, len(jobs) - len(missing))
 
 
-def _timed(index: int, job: Job) -> tuple[int, dict[str, Any]]:
+def _timed(numbered: tuple[int, Job]) -> tuple[int, dict[str, Any]]:
+    index, job = numbered
     # Sums that BLAS splits among threads would round differently for each number of workers.
     with _thread_pools().limit(limits=1):
         start = time.process_time()

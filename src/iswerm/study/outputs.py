@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from iswerm.files import replacing
+from iswerm.log.writing import write_table
 from iswerm.results.table import Table
 
 if TYPE_CHECKING:
@@ -12,15 +13,9 @@ if TYPE_CHECKING:
 
 
 def write_tables(out: Path, tables: Mapping[str, Table]) -> list[Path]:
-    import polars as pl
-
     paths = [out / f"{name}.csv" for name in tables]
     for path, table in zip(paths, tables.values(), strict=True):
-        frame = table.to_polars().fill_nan(None)
-        # A spreadsheet would run a name that begins like a formula.
-        frame = frame.with_columns(pl.col(pl.String).str.replace(r"^([=+\-@\t\r])", "'$1"))
-        with replacing(path) as scratch:
-            frame.write_csv(scratch)
+        write_table([table.to_polars().fill_nan(None)], path)
     return paths
 
 

@@ -142,9 +142,7 @@ def token_end(data: Bytes, at: int, or_byte: int) -> int:
 
 
 @loop
-def put(
-    features: Table, row: int, record: int, space: Span, name: Span, text: Span
-) -> None:
+def put(features: Table, row: int, record: int, space: Span, name: Span, text: Span) -> None:
     features[row, 0] = record
     features[row, 1], features[row, 2] = space
     features[row, 3], features[row, 4] = name
@@ -288,7 +286,7 @@ def scalar(data: Bytes, at: int) -> tuple[float, int, int]:
     while 97 <= data[end] | 32 <= 122:
         end += 1
     kind = word(data, at, end)
-    known = kind == TRUE or kind == FALSE or kind == NULL or kind == NAN  # noqa: SIM109
+    known = kind == TRUE or kind == FALSE or kind == NULL or kind == NAN
     return 1.0 if kind == TRUE else math.nan, kind, end if known else -1
 
 
@@ -329,7 +327,11 @@ def json_event(
                 return BAD_JSON, at, first, count
             at = skip_spaces(data, at + 1)
         stack[depth, MEMBERS] += 1
-        mode, owner, rank = stack[depth, MODE], np.int64(stack[depth, OWNER]), np.int64(stack[depth, MEMBERS])
+        mode, owner, rank = (
+            stack[depth, MODE],
+            np.int64(stack[depth, OWNER]),
+            np.int64(stack[depth, MEMBERS]),
+        )
         space = (np.int64(stack[depth, NAMESPACE]), np.int64(stack[depth, NAMESPACE + 1]))
         in_list = stack[depth, CLOSER] == OPEN_LIST + 2
         name, key, is_hidden = (-rank, -rank), 0, False
@@ -377,7 +379,9 @@ def json_event(
             if kind == QUOTE:
                 value = whole_number(data, text[0], text[1])
             if key == KEY_COST or key == KEY_PROBABILITY or key == KEY_INDEX:  # noqa: SIM109
-                label[0, COST if key == KEY_COST else ACTION if key == KEY_INDEX else PROBABILITY] = value
+                label[
+                    0, COST if key == KEY_COST else ACTION if key == KEY_INDEX else PROBABILITY
+                ] = value
                 late = late or seen_context
             elif key == KEY_PDROP and kind != NULL:
                 label[0, DROP] = value

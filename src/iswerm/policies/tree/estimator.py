@@ -2,7 +2,6 @@
 
 import warnings
 from collections.abc import Sequence
-from importlib import import_module
 from typing import Any, Self
 
 import numpy as np
@@ -118,7 +117,7 @@ class PolicyTree(BaseEstimator):
 
     def plot(self, actions: Sequence[Label] | None = None) -> Any:
         """The tree as a Matplotlib figure."""
-        return import_module("iswerm.report.plots").plot(self.rules(actions))
+        return self.rules(actions).plot()
 
     def __str__(self) -> str:
         return f"{self.rules()}\n{self.summary_}" if hasattr(self, "tree_") else repr(self)

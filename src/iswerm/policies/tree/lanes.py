@@ -48,7 +48,9 @@ def _operation(combine: Callable[[Any, Any, Any], Any]) -> Any:
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         with _by_fours(builder, values[4]) as lane:
             target, source = (
-                _address(context, builder, signature.args[i], values[i], builder.add(values[i + 1], lane))
+                _address(
+                    context, builder, signature.args[i], values[i], builder.add(values[i + 1], lane)
+                )
                 for i in (0, 2)
             )
             old, new = builder.load(target, align=8), builder.load(source, align=8)
@@ -84,11 +86,15 @@ def best_leaves(typing: Any, sums: Any, part: Any, whole: Any, actions: Any) -> 
         bests = [cgutils.alloca_once_value(builder, nothing) for _ in range(2)]
         with _by_fours(builder, count) as lane:
             inside, total = (
-                builder.load(_address(context, builder, sums, array, builder.add(at, lane)), align=8)
+                builder.load(
+                    _address(context, builder, sums, array, builder.add(at, lane)), align=8
+                )
                 for at in (first, second)
             )
             left = builder.insert_element(integers(None), builder.sub(count, lane), _INT(0))
-            is_action = builder.icmp_signed("<", integers([0, 1, 2, 3]), shuffled(left, left, [0] * 4))
+            is_action = builder.icmp_signed(
+                "<", integers([0, 1, 2, 3]), shuffled(left, left, [0] * 4)
+            )
             for best, found in zip(bests, (inside, builder.fsub(total, inside)), strict=True):
                 found = builder.select(is_action, found, nothing)
                 builder.store(greater(found, builder.load(best)), best)

@@ -1,0 +1,3 @@
+from iswerm.cli import main
+
+main()
