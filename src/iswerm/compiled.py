@@ -4,8 +4,12 @@ from collections.abc import Callable
 from typing import Any, TypeVar, cast, overload
 
 import numba
+import numpy as np
 
 Function = TypeVar("Function", bound=Callable[..., Any])
+
+i64 = cast(Callable[[Any], int], np.int64)
+"""In a kernel, gives a number the one type that Numba should compile for."""
 
 
 @overload

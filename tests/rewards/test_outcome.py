@@ -124,7 +124,7 @@ def test_a_saved_model_and_the_quick_one_need_no_heavy_library(tmp_path):
     script = (
         "import sys, iswerm, numpy as np; from iswerm.rewards.past import past_only;"
         "iswerm.load(sys.argv[1]).predict(np.zeros((2, 3)));"
-        "past_only(iswerm.Log.from_arrays(np.arange(50.), [0, 1] * 25, np.arange(50) % 3, [.5] * 50));"
+        "past_only(iswerm.Log.from_arrays(np.arange(50.), [0, 1] * 25, np.arange(50) % 3, .5));"
         "assert not {'sklearn', 'lightgbm', 'pandas', 'scipy.stats'} & set(sys.modules)"
     )
     subprocess.run([sys.executable, "-c", script, tmp_path / "model.json"], check=True)

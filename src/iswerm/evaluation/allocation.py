@@ -2,8 +2,9 @@
 
 import numpy as np
 
+from iswerm.evaluation.scoring import Indices
 from iswerm.evaluation.tally import ONE, WEIGHT, Sums
-from iswerm.results.base import Floats
+from iswerm.results.base import Floats, Mask
 
 ALLOCATIONS = ("auto", "constant", "two_point", "trailing")
 WINDOW_MATCHES = 8
@@ -23,7 +24,7 @@ def forecast(sums: Sums, n_actions: int, frequency_only: bool = False) -> Floats
     recent = _window_start(before.rows, WINDOW_SHARE * before.rows)
     wide = np.minimum(recent, _window_start(before.matches, np.array(WINDOW_MATCHES)))
 
-    def since(start: Floats, totals: Floats) -> Floats:
+    def since(start: Indices, totals: Floats) -> Floats:
         return totals - np.take_along_axis(totals, start, axis=0)
 
     rows, matches = since(wide, before.rows), since(wide, before.matches)
@@ -45,7 +46,7 @@ def time_weights(sums: Sums, n_actions: int, allocation: str) -> Floats:
     return variance**-0.5
 
 
-def is_steady(weights: Floats, rows: Floats) -> Floats:
+def is_steady(weights: Floats, rows: Floats) -> Mask:
     """Whether a group's weights vary too little to matter, as under a logger that never changed."""
     total = rows.sum(axis=0)
     return (rows * weights**2).sum(axis=0) * total <= 1.01 * (rows * weights).sum(axis=0) ** 2
@@ -72,7 +73,7 @@ def running(sums: Floats) -> Floats:
     return totals
 
 
-def _window_start(running: Floats, needed: Floats) -> Floats:
+def _window_start(running: Floats, needed: Floats) -> Indices:
     """The latest stretch since which `running` has grown by `needed`, or else the first."""
     enough = running[None] <= (running - needed)[:, None]
     return (enough.sum(axis=1) - 1).clip(0, np.arange(len(running))[:, None])

@@ -15,7 +15,7 @@ from iswerm.evaluation.options import Options
 from iswerm.evaluation.scoring import EVERY_ACTION, Scoring
 from iswerm.evaluation.tally import WEIGHT, Tally
 from iswerm.log.core import AnyLog, Log
-from iswerm.results.base import Floats
+from iswerm.results.base import Floats, Mask
 
 DRIFT_EVIDENCE = 3.5
 SEQUENCE_ROWS = 100
@@ -85,7 +85,7 @@ class Analysis:
         return np.array([self.tally.mass[index, taken == 0].sum() / len(self.log)])
 
     @cached_property
-    def weights(self) -> list[tuple[Floats, Floats]]:
+    def weights(self) -> list[tuple[Floats, Mask]]:
         """Each target's weights over time, and the groups in which drift ruled them out."""
         with np.errstate(all="ignore"):
             return [self._weights(index) for index in range(len(self.tally.sums))]
@@ -125,7 +125,7 @@ class Analysis:
         with np.errstate(all="ignore"):
             return fits if sums is None else [s.widen(f) for f, s in zip(fits, sums, strict=True)]
 
-    def _weights(self, index: int) -> tuple[Floats, Floats]:
+    def _weights(self, index: int) -> tuple[Floats, Mask]:
         if self.whole is not None:
             return self.whole.weights[index]
         sums = self.tally.sums[index]

@@ -26,12 +26,14 @@ from iswerm.evaluation.survey import (
 from iswerm.log.core import AnyLog
 from iswerm.log.targets import Target, always, resolve
 from iswerm.log.training import unseen_rows
-from iswerm.results.base import Floats, Label, Note
+from iswerm.results.base import Floats, Label, Mask, Note
 from iswerm.results.diagnosis import Diagnosis, Histogram, Rate, Timeline
 from iswerm.results.estimate import listed, spoken
 from iswerm.results.table import Table, number
 
 BINS = 50
+BIN_ROWS = 250
+"""A shorter bin may hold no exploring round, and so look like a logger that always explored."""
 PLOTTED_ACTIONS = 8
 PERIODS = 5
 DRIFT_EVIDENCE = 25.0
@@ -49,7 +51,8 @@ def diagnose(log: AnyLog, policy: Any = None, *, level: float = 0.95) -> Diagnos
     options.check(log)
     target = resolve("uniform" if policy is None else policy, log)
     log = unseen_rows(log, target.training)
-    edges = np.linspace(0, len(log), min(BINS, len(log) // 4 + 1) + 1).astype(int)
+    bins = min(BINS, max(len(log) // BIN_ROWS, 2 * PERIODS), len(log) // 4 + 1)
+    edges = np.linspace(0, len(log), bins + 1).astype(int)
     first = log[:1].load(features=False)
     found = survey(log, target, policy is None, edges, centre := float(first.reward[0]))
     if not target.is_logger:
@@ -112,7 +115,7 @@ def _mean_and_variance(sums: Floats) -> tuple[Floats, Floats]:
     return mean, (sums[SQUARED_REWARD] / weight - mean**2).clip(0)
 
 
-def _labels(log: AnyLog, mask: Floats) -> tuple[Label, ...]:
+def _labels(log: AnyLog, mask: Mask) -> tuple[Label, ...]:
     return tuple(log.actions[code] for code in np.flatnonzero(mask))
 
 

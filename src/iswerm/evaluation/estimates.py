@@ -107,7 +107,9 @@ def estimates(
     rows = analysis.tally.sums[i].rows.sum(axis=0)
     return [
         Estimate(
-            *(float(part[group]) + 0.0 for part in found),
+            value=float(found.value[group]) + 0.0,
+            lower=float(found.lower[group]) + 0.0,
+            upper=float(found.upper[group]) + 0.0,
             level=float(options.level),
             estimator=options.name(log),
             guarantee=_guarantee(analysis),

@@ -179,8 +179,8 @@ def _contexts(
         raise LogError("With arrays, give `keep` as a dictionary of names and arrays.")
     if X is None or (is_frame(X) and X.width == 0):
         X = np.empty((rows, 0))
-    if len(shape := getattr(X, "shape", ())) == 2:
-        limits.require_features(shape[1], is_sparse(X))
+    if len(getattr(X, "shape", ())) == 2:
+        limits.require_features(X.shape[1], is_sparse(X))
     schema, encoded = Schema.infer(X)
     if not schema.named and (options.features is not None or len(options.ignore)):
         schema, encoded = _choose_columns(schema, encoded, options)

@@ -69,7 +69,7 @@ def sorted_labels(values: Iterable[Any]) -> tuple[Label, ...]:
 
 def positions(labels: Any, actions: Sequence[Label]) -> Codes:
     """The position of each label in `actions`, or UNKNOWN."""
-    known = _index(tuple(actions), type(actions[0]) if len(actions) else None)
+    known = _index(tuple(actions), type(actions[0]).__name__ if len(actions) else None)
     distinct, inverse = factorize(as_labels(labels))
     found = [
         UNKNOWN if is_missing(v) else known[v] if v in known else known.get(spelling(v), UNKNOWN)
@@ -111,7 +111,7 @@ def _trimmed(label: Any) -> str:
 
 
 @lru_cache(maxsize=16)
-def _index(actions: tuple[Label, ...], kind: type | None) -> dict[Any, int]:
+def _index(actions: tuple[Label, ...], kind: str | None) -> dict[Any, int]:
     """`kind` is part of the cache's key, because (0, 1) equals (False, True)."""
     known: dict[Any, int] = {spelling(action): code for code, action in enumerate(actions)}
     return known | {action: code for code, action in enumerate(actions)}

@@ -69,7 +69,9 @@ class Offers:
 
     def totals(self, n_actions: int) -> Floats:
         """How many rows offered each action."""
-        counts = (np.bincount(codes, minlength=n_actions) for _, codes in self._batches())
+        counts = (
+            np.bincount(codes, minlength=n_actions).astype(float) for _, codes in self._batches()
+        )
         return sum(counts, np.zeros(n_actions))
 
     def _batches(self) -> Iterator[tuple[NDArray[np.int64], Codes]]:

@@ -88,7 +88,7 @@ def _frequencies(log: Log, train: Rows, test: Rows) -> Iterator[Floats]:
         else:
             rows, codes = seen.available.pairs()
             even = 1 / seen.available.counts[rows]
-            expected = np.bincount(period[rows] * size + codes, even, periods * size)
+            expected = np.bincount(period[rows] * size + codes, even, periods * size).astype(float)
         prior = appeal.repeat(periods // len(appeal), axis=0).ravel()
         appeal = ((taken + 1) / (expected + 1 / prior)).reshape(periods, size)
         if held.available is None:

@@ -97,11 +97,11 @@ class ScannedLog(AnyLog):
         most = BATCH_CELLS // len(self.disk.layout.columns(features))
         batches: list[list[slice]] = []
         for rows in slices:
-            if batches and batches[-1][-1].stop >= rows.start > batches[-1][0].start:
-                if rows.stop - batches[-1][0].start <= most:
-                    batches[-1].append(rows)
-                    continue
-            batches.append([rows])
+            last = batches[-1] if batches else []
+            if last and rows.start <= last[-1].stop and rows.stop - last[0].start <= most:
+                last.append(rows)
+            else:
+                batches.append([rows])
         return chain.from_iterable(map_anywhere(partial(self._map, function, features), batches))
 
     def _map(

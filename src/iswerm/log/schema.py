@@ -60,7 +60,7 @@ class Schema:
         """Encode new rows. Frames and logs are matched by column name, arrays by position."""
         if isinstance(getattr(rows, "schema", None), Schema):
             return self.recode(rows.schema, rows.X)
-        table = flattened(as_polars(rows)) if is_frame(rows) else _as_table(rows)
+        table: Any = flattened(as_polars(rows)) if is_frame(rows) else _as_table(rows)
         by_name = is_frame(rows) and (self.named or set(self.names) <= set(table.columns))
         if not self.features:
             return np.empty((table.shape[0], 0))

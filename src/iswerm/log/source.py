@@ -4,7 +4,7 @@ import gzip
 import io
 import re
 import zlib
-from collections.abc import Iterator
+from collections.abc import Generator
 from contextlib import closing
 from pathlib import Path
 
@@ -80,12 +80,12 @@ def find_format(file: Path, given: str | None) -> str:
     return "csv"
 
 
-def chunks(file: Path, size: int = _CHUNK) -> Iterator[bytes]:
+def chunks(file: Path, size: int = _CHUNK) -> Generator[bytes, None, None]:
     """The text of a plain or gzipped file in UTF-8, in runs of whole lines that end in LF."""
     lines_before = 0
     try:
         with (gzip.open if _first_bytes(file).startswith(b"\x1f\x8b") else open)(file, "rb") as raw:
-            text = io.TextIOWrapper(raw, encoding="utf-8-sig", errors="surrogateescape")  # type: ignore[arg-type]
+            text = io.TextIOWrapper(raw, encoding="utf-8-sig", errors="surrogateescape")
             while chunk := text.read(size):
                 started = len(chunk) - chunk.rfind("\n") - 1
                 rest = text.readline(limits.LINE_BYTES + 1) if started else ""

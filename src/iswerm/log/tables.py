@@ -140,7 +140,7 @@ def _read_json(file: Path) -> pl.DataFrame:
             return pl.read_ndjson(data, infer_schema_length=None)
         except (pl.exceptions.PolarsError, pl.exceptions.PanicException):
             pass  # Python's reader takes NaN and columns of mixed types, and names a bad line.
-    rows = []
+    rows: list[dict[str, Any]] = []
     for number, text in enumerate([data] if is_array else data.split(b"\n"), 1):
         try:
             found = json.loads(text) if is_array else [json.loads(text)] if text.strip() else []

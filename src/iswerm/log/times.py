@@ -49,7 +49,7 @@ def date_format(column: pl.Series) -> str | None:
     readings = [_parse(text, spelling).drop_nulls().to_numpy() for spelling in formats]
     if len(readings[0]) != len(readings[1]):
         return formats[len(readings[0]) < len(readings[1])]
-    if np.array_equal(*(times.argsort(kind="stable") for times in readings)):
+    if np.array_equal(readings[0].argsort(kind="stable"), readings[1].argsort(kind="stable")):
         return formats[int(np.argmin([np.ptp(times) if len(times) else 0 for times in readings]))]
     # A log that is in order under one reading alone was written in that one.
     for spelling, times in zip(formats, readings, strict=True):

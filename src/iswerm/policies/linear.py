@@ -63,7 +63,7 @@ def learn_linear(log: AnyLog, scoring: Scoring | None = None) -> Greedy:
     traits = action_traits(log.action_features, log.n_actions, design.width)
     grams = sums.counted()
     fits = [solve_pooled(gram, traits) for gram in grams]
-    coef = fits[0] if scoring is not None else _unbias(*fits, *grams)
+    coef = fits[0] if scoring is not None else _unbias(fits[0], fits[1], grams[0], grams[1])
     coef[:, 0] += level
     return Greedy(Outcome(design, (Linear(coef),), sums.low, sums.high, rows=len(log)))
 
@@ -89,14 +89,15 @@ def _unbias(soft: Floats, full: Floats, soft_gram: Gram, full_gram: Gram) -> Flo
     distance = (step * times(full_gram.xx, step)).sum()
     noise = max(full_gram.loss(full), 0) / full_gram.mass.sum()
     chance = noise * soft.shape[1] * (1 - full_gram.mass[tried] / soft_gram.mass[tried]).sum()
-    return soft + step * (1 - chance / distance) if distance > max(chance, 0) else soft
+    chance = max(chance, 0.0)  # Under equal weights it is rounding error, of either sign.
+    return soft + step * (1 - chance / distance) if distance > chance else soft
 
 
 def _reward_sums(design: Design, level: float, block: Log) -> _Sums:
     Z, y = design.matrix(block.X), block.reward - level
     weights = (events(block) / np.sqrt(block.propensity), events(block) / block.propensity)
     grams = tuple(gram_of(Z, block.action, y, weight, block.n_actions) for weight in weights)
-    squares = np.array([np.bincount(block.action, w * w, block.n_actions) for w in weights])
+    squares = np.array([np.bincount(block.action, w * w, block.n_actions) for w in weights], float)
     return _Sums(grams, squares, float(block.reward.min()), float(block.reward.max()))
 
 

@@ -132,8 +132,13 @@ def _over_rounds(ylabel: str, rows: Any, legend_lines: int = 0) -> tuple[Figure,
 
 def _legend(axes: Axes, handles: Sequence[Any], labels: Sequence[str], columns: int) -> None:
     # A leading space keeps Matplotlib from hiding a label that begins with an underscore.
-    spacing = {"handlelength": 1.1, "handletextpad": 0.2, "columnspacing": 1, "borderpad": 0}
-    where = {"loc": "lower left", "bbox_to_anchor": (-0.02, 1.0), "frameon": False}
+    spacing: dict[str, Any] = {
+        "handlelength": 1.1,
+        "handletextpad": 0.2,
+        "columnspacing": 1,
+        "borderpad": 0,
+    }
+    where: dict[str, Any] = {"loc": "lower left", "bbox_to_anchor": (-0.02, 1.0), "frameon": False}
     axes.legend(handles, [f" {label}" for label in labels], ncols=columns, **where, **spacing)
 
 
@@ -159,7 +164,7 @@ def _importance(importance: Mapping[str, float]) -> Figure:
     for row, name in enumerate(names):
         axes.text(0, row - 0.15, wrapped(name, 50)[0], transform=axes.get_yaxis_transform())
     axes.set(ylim=(len(names) - 0.6, -0.6), yticks=[], xlabel="choices changed by shuffling it")
-    axes.xaxis.set_major_formatter(PercentFormatter(1))
+    axes.xaxis.set_major_formatter(FuncFormatter(lambda share, _: f"{100 * share:g}%"))
     axes.spines.left.set_visible(False)
     return figure
 

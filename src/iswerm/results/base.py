@@ -16,10 +16,9 @@ Mask = NDArray[np.bool_]
 
 def plain(value: Any) -> Any:
     """`value` as lists, dicts, text and numbers; NaN and infinities become None."""
-    if hasattr(value, "to_dict") and is_dataclass(value):
-        return value.to_dict()
     if is_dataclass(value):
-        return plain_fields(value)
+        own = getattr(value, "to_dict", None)
+        return plain_fields(value) if own is None else own()
     if isinstance(value, np.ndarray | np.generic):
         return plain(value.tolist())
     if isinstance(value, Mapping):

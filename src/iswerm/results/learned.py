@@ -118,7 +118,7 @@ class Learned(Shown):
         named = {"learned": value}
         shown = ("logger", "uniform", gain.baseline)
         named |= {rival.policy: rival for rival in self.certificate.rivals if rival.policy in shown}
-        columns = {
+        columns: dict[str, list[Any]] = {
             "policy": list(named),
             unit: [estimate.value for estimate in named.values()],
             "lower": [estimate.lower for estimate in named.values()],

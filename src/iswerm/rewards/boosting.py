@@ -48,7 +48,7 @@ def boost_each(
     rows_of = dict(rows_by_action(cells.action, cells.n_actions))
 
     def boost(code: int) -> list[Trees]:
-        if len(rows := rows_of.get(code, ())) < FEWEST_CELLS:
+        if (rows := rows_of.get(code)) is None or len(rows) < FEWEST_CELLS:
             return [NO_TREES] * cells.folds
         return _boost(cells.take(rows), residuals[:, rows], patience, seed, faintness)
 
@@ -78,7 +78,9 @@ def _boost(
     )
     if not np.ptp(cells.Z, axis=0).any():
         return [NO_TREES] * cells.folds
-    whole = lightgbm.Dataset(cells.Z, residuals[0], weight=weight, params=parameters).construct()
+    whole: Any = lightgbm.Dataset(
+        cells.Z, residuals[0], weight=weight, params=parameters
+    ).construct()
 
     def start(fold: int) -> Any:
         learned, checked = (
@@ -110,7 +112,8 @@ def _boost(
 
 def _read(model: str) -> Trees:
     """LightGBM's text format numbers splits from 0, and writes the leaf j as the child ~j."""
-    roots, child, feature, number = [], [], [], []  # type: tuple[list[Any], ...]
+    child: list[int] = []
+    roots, feature, number = [], [], []
     for text in model.partition("end of trees")[0].split("\nTree=")[1:]:
         fields = dict(line.split("=") for line in text.splitlines()[1:] if line)
         values, thresholds = fields["leaf_value"].split(), fields["threshold"].split()

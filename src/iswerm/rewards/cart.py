@@ -56,7 +56,7 @@ class Pairs:
 
     def merge(self, y: Floats, weight: Floats) -> tuple[Floats, Floats]:
         """Each pair's weighted mean of `y`, and its weight."""
-        total = np.bincount(self.of_row, weight)
+        total = np.bincount(self.of_row, weight).astype(float, copy=False)
         sums = np.bincount(self.of_row, weight * y)
         return np.divide(sums, total, out=np.zeros(len(total)), where=total > 0), total
 

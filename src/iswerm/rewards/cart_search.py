@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from iswerm.compiled import kernel
+from iswerm.compiled import i64, kernel
 from iswerm.results.base import Codes, Floats
 
 WEIGHT, SUM, LEVEL, COUNT = range(4)
@@ -201,7 +201,7 @@ def _partition(rows: Rows, low: int, high: int, column: int, slot: int, alone: b
         row = order[place]
         order[place], order[middle] = order[middle], row
         middle += np.uint64(cells[row] != slot if alone else cells[row] <= slot)
-    return low + np.int64(middle)
+    return low + i64(middle)
 
 
 @kernel(fastmath=REORDER)
@@ -268,7 +268,7 @@ def _best_cut(
                     rival = column if column < numeric else column + np.int64(slot) - starts[column]
                     gain = residual * residual / balance * jitter[(salt + rival) % JITTERS]
                     if gain > best and (not counted or min(rows, count - rows) >= min_leaf):
-                        best, best_column, best_slot = gain, column, np.int64(slot)
+                        best, best_column, best_slot = gain, column, i64(slot)
                         near = best * (1 - 1e-8)
             begin = stop
     return best_column, best_slot

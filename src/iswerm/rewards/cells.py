@@ -101,7 +101,7 @@ def merge_rows(
     keys = contexts ^ scramble(rows.action) if by_context else np.arange(len(rows))
     _, first, cell = np.unique(keys, return_index=True, return_inverse=True)
     size, counted = np.bincount(cell), events(rows) if given is None else given
-    weight = np.bincount(cell, counted)
+    weight = np.bincount(cell, counted).astype(float, copy=False)
     y = np.bincount(cell, counted * rows.reward) / np.where(weight > 0, weight, 1.0)
     repeats = len(rows) - len(size)
     noise = ((rows.reward - y[cell]) ** 2).sum() / max(repeats, 1)

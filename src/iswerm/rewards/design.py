@@ -191,11 +191,11 @@ def _count(sizes: dict[int, int], block: Log) -> _Census:
         return _Census(count.astype(float), np.zeros(X.shape[1]), total.astype(float), {})
     known = np.isfinite(X)
     complete = known.all()
-    count = np.full(X.shape[1], float(len(X))) if complete else known.sum(axis=0, dtype=float)
-    mean = np.einsum("ij->j", X if complete else np.where(known, X, 0.0)) / np.maximum(count, 1)
+    present = np.full(X.shape[1], float(len(X))) if complete else known.sum(axis=0, dtype=float)
+    mean = np.einsum("ij->j", X if complete else np.where(known, X, 0.0)) / np.maximum(present, 1)
     deviation = X - mean if complete else np.where(known, X - mean, 0.0)
     levels = {j: np.bincount(X[known[:, j], j].astype(int), None, n) for j, n in sizes.items()}
-    return _Census(count, mean, np.einsum("ij,ij->j", deviation, deviation), levels)
+    return _Census(present, mean, np.einsum("ij,ij->j", deviation, deviation), levels)
 
 
 def _columns(census: _Census, rows: int, drop_first: bool) -> tuple[Design, Floats]:

@@ -83,7 +83,8 @@ def fit_estimators(estimator: Any, rows: Log, examples: Examples) -> Estimators:
     name, sign = type(estimator).__name__, -1.0 if rows.is_cost else 1.0
     encodes = any(isinstance(part, _ENCODERS) for part in parts_of(estimator))
     design = None if encodes else learn_design(rows, raw=True)
-    inputs, y, classes = _inputs(rows.schema, design, rows.X), sign * examples.y + 0.0, None
+    inputs, classes = _inputs(rows.schema, design, rows.X), None
+    y: NDArray[Any] = sign * examples.y + 0.0
     if is_classifier(estimator):
         classes, places = np.unique(y, return_inverse=True)
         if len(classes) > MOST_CLASSES:
@@ -92,7 +93,7 @@ def fit_estimators(estimator: Any, rows: Log, examples: Examples) -> Estimators:
                 "Use a regressor."
             )
         y = y.astype(np.int64) if _are_whole(classes) else places
-    splits = getattr(estimator, "cv", None)
+    splits: Any = getattr(estimator, "cv", None)
     if splits is not None and hasattr(splits, "test_fold"):
         splits = splits.split()
     splits = list(splits) if hasattr(splits, "__iter__") and not isinstance(splits, str) else None

@@ -32,7 +32,7 @@ class _Factors(NamedTuple):
     rows: Floats
     """(blocks, columns, columns): row i belongs to `order[block, i]`, and spans every column."""
     order: NDArray[np.int64]
-    count: NDArray[np.int64]
+    sizes: NDArray[np.int64]
     held: NDArray[np.bool_]
     hessian: Floats
     """Damped Gram matrices. The shared one is less what the actions' own coefficients explain."""
@@ -85,7 +85,7 @@ def lasso_path(
     factors = _Factors(
         rows=np.empty_like(xx),
         order=np.zeros((blocks, width), np.int64),
-        count=np.zeros(blocks, np.int64),
+        sizes=np.zeros(blocks, np.int64),
         held=np.zeros((blocks, width), np.bool_),
         hessian=hessian,
     )
@@ -218,7 +218,7 @@ def _newton_step(
     spare: Floats,
 ) -> None:
     """The step to the optimum among coefficients with the present signs."""
-    rows, order, count = factors.rows, factors.order, factors.count
+    rows, order, count = factors.rows, factors.order, factors.sizes
     shared, width = len(coef) - 1, coef.shape[1]
     for j in range(width):
         spare[shared, j] = 0.0

@@ -6,6 +6,7 @@ common effect is learned once, and a rarely tried action stays near the rest.
 """
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -96,7 +97,7 @@ def solve_pooled(gram: Gram, traits: Floats) -> Floats:
     coef = np.zeros(gram.xy.shape)
     if scatter <= 0:
         return coef
-    prior = Prior.vague(traits.shape[1], coef.shape[1])
+    prior = Prior.vague(traits.shape[1], gram.xy.shape[1])
     for _ in range(UPDATES):
         fit = posterior(gram, traits, prior)
         # One made-up row as far off as the average keeps an exact fit from claiming no noise.
@@ -149,7 +150,7 @@ class Posterior:
 
 def posterior(gram: Gram, traits: Floats, prior: Prior) -> Posterior:
     n_traits, width = prior.shared.shape
-    inverse = np.linalg.inv(gram.xx + np.diag(prior.own))
+    inverse: Any = np.linalg.inv(gram.xx + np.diag(prior.own))
     absorbed, alone = inverse @ gram.xx, times(inverse, gram.xy)
     pairs = traits[:, :, None] * traits[:, None, :]
     system = np.tensordot(pairs, prior.own[:, None] * absorbed, (0, 0)).transpose(0, 2, 1, 3)

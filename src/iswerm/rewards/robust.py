@@ -84,7 +84,9 @@ def _wanted(block: Log, target: Target | None, most: int, seed: int) -> Examples
         shares = target.on(block).dense()
     else:
         offered = block.offered()
-        shares = np.ones((len(block), block.n_actions)) if offered is None else offered * 1.0
+        shares = (
+            np.ones((len(block), block.n_actions)) if offered is None else offered.astype(float)
+        )
     if block.n_actions > most:
         chance = np.minimum(1, most * shares / np.maximum(shares.sum(axis=1), 1e-300)[:, None])
         chance[np.arange(len(block)), block.action] = 1

@@ -55,7 +55,9 @@ def sandwich(log: AnyLog, design: Design, weigh: Weigher, gram: Gram, coef: Floa
     def summarise(block: Log) -> tuple[Floats, Floats, Any, Floats]:
         Z, weight = design.matrix(block.X), weigh(block)
         pull = weight * (block.reward - row_dots(Z, coef, block.action))
-        sizes = np.array([np.bincount(block.action, w, n_actions) for w in (weight > 0, weight**2)])
+        sizes = np.array(
+            [np.bincount(block.action, w, n_actions) for w in (weight > 0, weight**2)], float
+        )
         if block.cluster is None:
             return sizes, gram_of(Z, block.action, pull, pull**2, n_actions).xx, None, pull[:0]
         scores = (Z.toarray() if is_sparse(Z) else Z) * pull[:, None]

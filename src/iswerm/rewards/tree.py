@@ -60,7 +60,7 @@ def fit_tree(
         min_leaf, least = 1, np.inf
         for size in sizes if len(held) else ():
             miss = held.y - grow(rest, size).predict_chosen(Z[held.row], held.action)
-            if (error := held.weight @ miss**2) <= least:
+            if (error := float(held.weight @ miss**2)) <= least:
                 min_leaf, least = size, error
             elif size < min_leaf / 16:
                 break

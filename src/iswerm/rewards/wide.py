@@ -65,7 +65,7 @@ def fit_wide(
     design = Interacted(
         csr_array(Z)[examples.row], examples.action, log.n_actions, name != "linear"
     )
-    A, y, sloped = design.matrix, examples.y - level, np.arange(Z.shape[1]) > 0
+    A, y, sloped = design.matrix, examples.y - level, (np.arange(Z.shape[1]) > 0).astype(float)
 
     def solve(weight: Floats, size: float, tolerance: float, start: Floats) -> Floats:
         if name == "lasso":

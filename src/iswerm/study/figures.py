@@ -50,7 +50,9 @@ def _draw_panel(
     for sign, (colour, marker) in OUTCOMES.items():
         own = outcomes == sign
         bars = np.nan_to_num([y_error[own], x_error[own]])
-        axes.errorbar(x[own], y[own], *bars, marker, color=colour, ms=3.2, lw=0.7, alpha=0.8)
+        axes.errorbar(
+            x[own], y[own], bars[0], bars[1], marker, color=colour, ms=3.2, lw=0.7, alpha=0.8
+        )
     axes.set(xscale="log", yscale="log", xlim=limits, ylim=limits)
     for axis in (axes.xaxis, axes.yaxis):
         axis.set_major_locator(LogLocator(subs=(1,) if limits[1] > 60 * limits[0] else (1, 2, 5)))
@@ -77,6 +79,7 @@ def draw_rates(rates: "Rates") -> Figure:
         title = f"{case.title} (Theorem{'s' * ('and' in case.theorems)} {case.theorems})"
         axes.set(xscale="log", yscale="log", xlabel="rounds", ylabel=case.measure)
         axes.set_title(title, fontsize=11)
+        axes.set_ylim(bottom=axes.get_ylim()[0] / 1.8)
         axes.legend(fontsize=9, frameon=False, loc="lower left")
     figure.suptitle(
         "ISWERM under a floor that decays as $t^{-β}$. Dashed: the theorem's exponent, "

@@ -72,7 +72,11 @@ def read_vw(file: Path, format: str, options: Options) -> Log:
     for name in (*options.keep, *options.groups):
         if name not in draft.kept and name not in schema.names:
             raise LogError(f"{file} has no {name!r}. {suggest(name, [*draft.kept, *schema.names])}")
-    cells = {"cost": cost, "propensity": propensity, "action": events.chosen[rows] + 1}
+    cells: dict[str, Any] = {
+        "cost": cost,
+        "propensity": propensity,
+        "action": events.chosen[rows] + 1,
+    }
     cells["available"] = cells["action"]
     origin = Origin(
         lambda role, row: cells[role][row], lambda row: f"line {events.line[rows[row]]} of {file}"
@@ -143,7 +147,7 @@ def _numbered(events: Events, rows: NDArray[np.int64], declared: Any) -> dict[st
     """The actions of `--cb K` text, which run from 1 to K."""
     offers, notes = events.offers[rows], []
     kept = {} if events.evaluated is None else {EVAL_COLUMN: events.evaluated[rows]}
-    highest = [events.chosen[rows] + 1, offers.codes + 1, *kept.values()]
+    highest: list[Any] = [events.chosen[rows] + 1, offers.codes + 1, *kept.values()]
     count = max(int(numbers.max(initial=1)) for numbers in highest)
     if declared is None:
         message = (

@@ -69,8 +69,10 @@ def scan_chunk(is_json: bool, text: bytes) -> Scanned:
     features = np.empty((room, scan.FEATURE_WIDTH), np.int32)
     labels, values = np.empty((room, scan.LABEL_WIDTH)), np.empty(room)
     if is_json:
-        stack = np.zeros(scan.STACK_SHAPE, np.int32)
-        n_records, n_labels, count = scan.scan_json(data, records, labels, features, values, stack)
+        from iswerm.log.vw.json_scanner import STACK_SHAPE, scan_json
+
+        stack = np.zeros(STACK_SHAPE, np.int32)
+        n_records, n_labels, count = scan_json(data, records, labels, features, values, stack)
     else:
         n_records, n_labels, count = scan.scan_text(data, records, labels, features, values)
     hashes = _hashed(data, features[:count], 1)

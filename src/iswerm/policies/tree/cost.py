@@ -111,7 +111,7 @@ def plan(
     sample, all_features = _by_column(X[picked]), len(features)
     if len(features) > MOST_FEATURES // 5 and is_sparse(X):
         features = _most_telling_presence(sample, costs[picked], n_actions, MOST_FEATURES // 5)
-    bins = min(FEWEST_BINS, max_bins or FEWEST_BINS)
+    bins: int | None = min(FEWEST_BINS, max_bins or FEWEST_BINS)
     if not fits(rough := make_axes(sample, schema, features, bins)):
         ranked = _by_relevance(rough, sample, costs[picked], n_actions)
         count = len(ranked)

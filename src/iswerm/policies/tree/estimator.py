@@ -75,7 +75,7 @@ class PolicyTree(BaseEstimator):
             np.multiply(values, weights[:, None], out=weighted, where=np.isfinite(values))
         self.tree_ = search_tree(encoded, weighted, schema, **self.get_params())
         self.schema_, self.n_features_in_ = schema, len(schema)
-        vars(self).pop("feature_names_in_", None)
+        self.__dict__.pop("feature_names_in_", None)
         if schema.named:
             self.feature_names_in_ = np.array(schema.names, dtype=object)
         names = as_polars(scores).columns if is_frame(scores) else range(values.shape[1])

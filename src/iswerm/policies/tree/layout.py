@@ -100,9 +100,11 @@ class Layout:
         """(rows, groups): the bin of each row in each group."""
         axes = [axis for group in self.groups for axis in group]
         features = [axis.feature for axis in axes]
-        tables = [axis.below if isinstance(axis, NumberAxis) else axis.bin_of for axis in axes]
+        tables: list[Any] = [
+            axis.below if isinstance(axis, NumberAxis) else axis.bin_of for axis in axes
+        ]
         table, starts = np.concatenate([np.empty(0), *tables]), _starts(list(map(len, tables)))
-        plan = []
+        plan: list[tuple[int, ...]] = []
         for number, group in enumerate(self.groups):
             stride = 1
             for axis in group:

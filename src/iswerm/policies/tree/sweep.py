@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from iswerm.compiled import kernel
+from iswerm.compiled import i64, kernel
 from iswerm.log.schema import Matrix
 from iswerm.policies.tree.axes import Axis, NumberAxis
 from iswerm.policies.tree.lanes import add_lanes, copy_lanes, subtract_lanes
@@ -247,7 +247,7 @@ def _sweep(
 
     `picks` gets (cut, edge) of the root and of each child.
     """
-    n, zero, lanes = len(rows), np.int64(0), costs.shape[1]
+    n, zero, lanes = len(rows), i64(0), costs.shape[1]
     size = cuts.first_bin[-1] * lanes
     total, left, right = np.zeros(size), np.empty(size), np.empty(size)
     one, other = np.zeros(lanes), np.zeros(lanes)
@@ -293,7 +293,7 @@ def _sweep(
             a = stump(left, zero, left_end, least, np.inf)
             b = stump(right, right_start, n + 1, least, np.inf)
             if a[0] + b[0] > goal and (
-                between == 0 or between * cuts.first_bin[-1] < READ * n * len(data.wide)
+                between == 0 or between * cuts.first_bin[-1] < n * len(data.wide)
             ):
                 a = stump(left, zero, left_end, least, goal - b[0])
                 if a[0] + b[0] > goal:
@@ -314,6 +314,3 @@ def _sweep(
         for i in range(lined_up):
             place[moved[i]] = n
     return best
-
-
-READ = 1
