@@ -107,14 +107,18 @@ class Analysis:
     def _fit(self, estimator: str) -> tuple[list[Fit], list[ClusterSums] | None]:
         with np.errstate(all="ignore"):
             fits = [
-                self._fit_one(
-                    index, estimator, weights if self.upto is None else weights * self.upto
-                )
+                self._fit_one(index, estimator, weights * (1 if self.upto is None else self.upto))
                 for index, (weights, _) in enumerate(self.weights)
+                if self.upto is None or index <= self._last_on_path
             ]
         if self.row.cluster is None or self.whole is not None:
             return fits, None
         return fits, cluster_sums(self.scoring, self.log, fits)
+
+    @property
+    def _last_on_path(self) -> int:
+        """Targets after those that the questions name need no path."""
+        return max(index for question in self.questions for index in question if index is not None)
 
     def _fit_one(self, index: int, estimator: str, weights: Floats) -> Fit:
         by_chance = self.row.floor is not None or self.row.probabilities is not None
@@ -189,13 +193,17 @@ class Analysis:
             return normal.value_interval(one, self.scale, z)
         other, (first, second) = self.fits[j], (self.tally.sums[k].second for k in (i, j))
 
-        def apart(own: Floats | float, others: Floats | float) -> Floats:
+        def squares(own: Floats | float, others: Floats | float) -> tuple[Floats, Floats]:
+            """Of the difference in weights: per stretch, and as a share of the most possible."""
             alone = own**2 * first[WEIGHT, WEIGHT] + others**2 * second[WEIGHT, WEIGHT]
-            together = 2 * own * others * self.tally.cross[i, j][WEIGHT, WEIGHT]
-            return 1 - together.sum(axis=0) / alone.sum(axis=0)
+            apart = alone - 2 * own * others * self.tally.cross[i, j][WEIGHT, WEIGHT]
+            return apart.clip(0), apart.sum(axis=0) / alone.sum(axis=0)
 
+        apart, disagreement = squares(one.leverage, other.leverage)
         # On a few rows, unequal weights can be equal once they are normalised.
-        disagreement = np.maximum(apart(one.leverage, other.leverage), apart(1.0, 1.0))
+        disagreement = np.maximum(disagreement, squares(1.0, 1.0)[1])
+        if not self.options.anytime and self.options.stabilises:
+            z = z * normal.stopping_allowance(apart, self.tally.sums[i].rows * (one.leverage > 0))
         disagreement = np.where(disagreement < 1e-12, 0.0, disagreement)
         variance = self._variance(question, self._normalised)
         return normal.difference_interval(one, other, variance, disagreement, self.scale, z)

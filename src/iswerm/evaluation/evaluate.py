@@ -128,7 +128,7 @@ def compare(
     for question in asked:
         for estimate in estimates(whole, question, notes):
             extras: dict[str, Any] = {"source": source}
-            if anytime or (path and ranked[question[0]] is not EVERY_ACTION):
+            if anytime or (path and EVERY_ACTION not in targets):
                 extras["path"] = path_of(whole, question)
             if groups is not None:
                 parts = zip(groups.labels, estimates(by_group, question), strict=True)

@@ -20,6 +20,8 @@ FEW_EVENTS = 10
 """With fewer rewards behind the variance, the tail is judged by the whole log's extremes."""
 HOLE_EVIDENCE = 5.0
 SLIGHT_HOLE = 0.01
+STOPPING = 1.2
+PERIODS = 6
 TINY = 1e-300
 ROUNDING = 1e-14
 """A difference below this share of the rewards is no evidence of anything."""
@@ -161,6 +163,20 @@ def _coverage(sums: Sums, weights: Floats, untried: Floats) -> tuple[Floats, Flo
     hole = np.where(lacking > HOLE_EVIDENCE * error + SLIGHT_HOLE, np.maximum(hole, lacking), hole)
     hole = np.where(hole > 1e-9, hole, 0.0)
     return (lacking - hole - drawn).clip(0), hole
+
+
+def stopping_allowance(variance: Floats, rows: Floats) -> Floats:
+    """The factor on z for a difference whose variance, per stretch, piles up in part of the log.
+
+    A logger that stops trying an action once it looks bad ends the comparison at a time that the
+    rewards chose, so normal quantiles are too narrow. The factor grows from 1, where every row
+    adds alike, toward that of a bound which holds at any stopping time.
+    """
+    period = PERIODS * (rows.cumsum(axis=0) - rows / 2) // rows.sum(axis=0)
+    inside = period == np.arange(PERIODS)[:, None, None]
+    variance, rows = (inside * variance).sum(axis=1), (inside * rows).sum(axis=1)
+    evenness = np.sqrt(variance * rows).sum(axis=0) ** 2 / (variance.sum(axis=0) * rows.sum(axis=0))
+    return 1 + STOPPING * (1 - np.nan_to_num(evenness, nan=1.0).clip(0, 1))
 
 
 def student(z: Floats, freedom: Floats) -> Floats:

@@ -68,6 +68,6 @@ def _inert(table: pl.DataFrame) -> pl.DataFrame:
             column = column.cast(pl.String)
             if (risky := column.str.contains(FORMULA)).any():
                 risky &= ~column.str.contains(_SIGNED_NUMBER)
-                column = ("'" + column).zip_with(risky.fill_null(False), column)
+                column = column.zip_with(~risky.fill_null(False), "'" + column)
         columns[re.sub(FORMULA, r"'\1", column.name)] = column
     return pl.DataFrame(columns)

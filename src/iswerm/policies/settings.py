@@ -37,6 +37,10 @@ class Settings:
                 isinstance(self.seed, Integral) and _within(self.seed, 0, 2**31),
                 "a whole number from 0 to below 2**31",
             ),
+            "max_bins": (
+                not isinstance(self.max_bins, str) or self.max_bins == "auto",
+                "a whole number, 'auto' or None",
+            ),
             "time_weights": (self.time_weights in (True, False), "True or False"),
             "pessimism": (_within(self.pessimism, 0, math.inf), "a number, 0 or more"),
         }

@@ -19,8 +19,7 @@ def draw_tree(tree: TreeDescription) -> Figure:
         """Lay out a node and all below it, and return where the next may begin."""
         columns = int((WIDTH - x - 0.3) / LETTER)
         if node.is_leaf:
-            rows = f"{node.rows:,} rows, {node.share:.1%}"
-            lines = [*wrapped(f"choose {node.action}", columns, 3), rows]
+            lines = [*wrapped(f"choose {node.action}", columns, 3), node.size]
         else:
             lines = wrapped(f"{node.condition}?", columns, 4)
         boxes.append((node, x, top, lines))

@@ -29,6 +29,10 @@ class TreeNode:
     def is_leaf(self) -> bool:
         return self.yes is None
 
+    @property
+    def size(self) -> str:
+        return f"{self.rows:,} row{'' if self.rows == 1 else 's'}, {self.share:.1%}"
+
     def to_dict(self) -> dict[str, Any]:
         return {name: value for name, value in plain_fields(self).items() if value is not None}
 
@@ -83,8 +87,7 @@ def _joined(conditions: tuple[str, ...]) -> str:
 
 def _lines(node: TreeNode, indent: str) -> Iterator[str]:
     if node.yes is None or node.no is None:
-        rows = f"{node.rows:,} row{'' if node.rows == 1 else 's'}"
-        yield f"{indent}choose {node.action}  ({rows}, {node.share:.1%})"
+        yield f"{indent}choose {node.action}  ({node.size})"
     else:
         yield f"{indent}if {node.condition}:"
         yield from _lines(node.yes, indent + "    ")
