@@ -90,3 +90,21 @@ def print_table(rows: Iterable[Mapping[str, Any]], caption: str = "") -> None:
     for start in range(0, len(records), 100):
         page = records[start : start + 100]
         print(Table({name: [record.get(name) for record in page] for name in names}, caption))
+
+
+def run_process(arguments: Sequence[Any]) -> tuple[float, float, str]:
+    """Wall seconds, peak megabytes and standard output of this Python with `arguments`."""
+    # A child's peak starts from its parent's size, so a small parent stands in between.
+    parent = (
+        "import resource, subprocess, sys, time; start = time.perf_counter();"
+        "done = subprocess.run([sys.executable, *sys.argv[1:]]);"
+        "peak = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss;"
+        "print(time.perf_counter() - start, peak); sys.exit(done.returncode)"
+    )
+    command = [sys.executable, "-S", "-c", parent, *map(str, arguments)]
+    done = subprocess.run(command, capture_output=True, text=True, check=False)
+    if done.returncode:
+        raise RuntimeError(f"{arguments} failed:\n{done.stderr[-2000:]}")
+    printed, _, last = done.stdout.rstrip().rpartition("\n")
+    seconds, peak = map(float, last.split())
+    return seconds, peak / (1e6 if sys.platform == "darwin" else 1e3), printed

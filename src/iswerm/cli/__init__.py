@@ -1,5 +1,6 @@
 """The command line. Its modules import the library only when a command runs."""
 
+import os
 import sys
 from typing import Annotated
 
@@ -33,6 +34,8 @@ def _start(
 
 
 def main() -> None:
+    # Blocks already fill every core, and idle BLAS threads would spin against them.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     try:
         with shown_progress():
             app(prog_name="iswerm")

@@ -180,7 +180,7 @@ def _winnings(
     if controlled and one.predictions is not None:
         means = ((one.predictions - bottom) / span).clip(0, 1)
     risk = MOST_AT_RISK if other is None else MOST_AT_RISK / 2
-    total, ends = one.cells.summing(), []
+    total, ends = one.cells.total, []
     for own in stakes:
         score, control, worst = _scores(one, other, reward, means)
         limit = None if control is None else risk / np.maximum(worst, 1e-300)

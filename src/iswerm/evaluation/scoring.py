@@ -7,6 +7,7 @@ past is chosen afterwards, once per stretch.
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, TypeVar
 
 import numpy as np
@@ -52,14 +53,29 @@ class Cells:
     def split(self, group: Codes, n_groups: int) -> "Cells":
         return Cells(self.stretches, self.starts, self.lengths, group, n_groups)
 
-    def summing(self) -> Callable[[Floats | None], Floats]:
-        """A function from a value per row (None for ones) to its (stretches, groups) sums."""
-        if self.group is None:
-            counts = self.lengths[:, None].astype(float)
-            return lambda x: counts if x is None else np.add.reduceat(x, self.starts)[:, None]
+    def total(self, values: Floats | None, factors: Floats | None = None) -> Floats:
+        """(stretches, groups) sums of a value per row, or of its product with `factors`.
+
+        None stands for ones.
+        """
         shape = (len(self.starts), self.n_groups)
-        index = np.repeat(np.arange(shape[0]) * shape[1], self.lengths) + self.group
-        return lambda x: np.bincount(index, x, shape[0] * shape[1]).reshape(shape).astype(float)
+        if values is not None and factors is not None:
+            if shape == (1, 1):
+                return np.einsum("i,i", values, factors).reshape(shape)
+            values = values * factors
+        if self.group is not None:
+            return (
+                np.bincount(self._index, values, shape[0] * shape[1]).reshape(shape).astype(float)
+            )
+        sums = (
+            self.lengths.astype(float) if values is None else np.add.reduceat(values, self.starts)
+        )
+        return sums[:, None]
+
+    @cached_property
+    def _index(self) -> Indices:
+        assert self.group is not None
+        return np.repeat(np.arange(len(self.starts)) * self.n_groups, self.lengths) + self.group
 
     def spread(self, table: Floats) -> Floats:
         """Each row's entry of a table whose last axes are all stretches and all groups."""

@@ -72,7 +72,7 @@ def _survey(target: Target, any_action: bool, edges: Indices, centre: float, blo
     bins, size = len(edges) - 1, block.n_actions
     by_bin, taken = np.zeros((7, bins)), np.zeros((bins, size))
     by_bin[:, cells.stretches] = [np.add.reduceat(x, cells.starts) for x in terms(weight)]
-    taken[cells.stretches] = cells.split(block.action, size).summing()(None)
+    taken[cells.stretches] = cells.split(block.action, size).total(None)
     least = np.full((3, bins), np.inf)
     lows = (block.propensity, _least_probability(block), 1 / gamma.clip(1e-300))
     least[:, cells.stretches] = [np.minimum.reduceat(x, cells.starts) for x in lows]

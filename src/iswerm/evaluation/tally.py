@@ -9,12 +9,15 @@ import numpy as np
 
 from iswerm.evaluation.scoring import EVERY_ACTION, Scoring, Terms
 from iswerm.log.betting import Bets
+from iswerm.log.blocks import BLOCK_ROWS
 from iswerm.log.choices import AsLogged
 from iswerm.log.core import AnyLog
 from iswerm.results.base import Floats
 
 Pair = tuple[int, int]
 ONE, WEIGHT, RESIDUAL, EXPECTED = range(4)
+TESTED_ROWS = 1 << 21
+"""About so many rows, spread over the log, test whether the weights can be true."""
 
 
 @dataclass(frozen=True)
@@ -68,7 +71,8 @@ def tally(scoring: Scoring, log: AnyLog, pairs: Sequence[Pair], foresee: bool) -
     """Sum the targets' terms, and their products for each of `pairs`."""
     total: Tally | None = None
     widen = partial(_zeros, stretches=len(scoring.edges) - 1)
-    summarise = partial(_summarise, pairs=pairs, clip=scoring.clip, foresee=foresee)
+    every = len(log) // TESTED_ROWS + 1
+    summarise = partial(_summarise, pairs=pairs, clip=scoring.clip, foresee=foresee, every=every)
     for where, part in scoring.map(summarise, log):
         if total is None:
             cross = {pair: widen(products) for pair, products in part.cross.items()}
@@ -118,19 +122,18 @@ def _count_all_rows(total: Tally, index: int) -> None:
 
 
 def _summarise(
-    terms: list[Terms], pairs: Sequence[Pair], clip: float | None, foresee: bool
+    terms: list[Terms], pairs: Sequence[Pair], clip: float | None, foresee: bool, every: int
 ) -> tuple[slice, Tally]:
     block = terms[0].block
     taken = np.bincount(block.action, minlength=block.n_actions).astype(float)
+    tested = block.first_row // BLOCK_ROWS % every == 0
     columns = [own.columns() for own in terms]
     events = np.ones(1) if block.row_weight is None else block.row_weight
     small = np.zeros(0, int) if clip is None else np.flatnonzero(block.propensity < clip)
     return terms[0].cells.stretches, Tally(
         sums=[_sums(own, its, foresee) for own, its in zip(terms, columns, strict=True)],
-        cross={
-            (i, j): _products(terms[i].cells.summing(), columns[i], columns[j]) for i, j in pairs
-        },
-        bets=[Bets.on(own.share, block.propensity) for own in terms],
+        cross={(i, j): _products(terms[i].cells.total, columns[i], columns[j]) for i, j in pairs},
+        bets=[Bets.on(own.share, block.propensity) if tested else Bets.none() for own in terms],
         heaviest=np.array([own.weight.max() for own in terms]),
         clipped=np.array([np.count_nonzero(own.share[small]) for own in terms], float),
         mass=np.array([0 * taken if taken.all() else own.choice.mass() for own in terms]),
@@ -141,14 +144,16 @@ def _summarise(
 
 
 def _sums(terms: Terms, columns: list[Any], foresee: bool) -> Sums:
-    total = terms.cells.summing()
+    total = terms.cells.total
     rows = total(None)
     first = np.zeros((4, *rows.shape))
     first[: len(columns)] = [total(column) for column in columns]
-    powers, power = [], columns[RESIDUAL]
-    for _ in range(3):
-        power = power * terms.residual
-        powers.append(total(power))
+    once, square = columns[RESIDUAL], terms.residual * terms.residual
+    powers = [
+        total(once, terms.residual),
+        total(once, square),
+        total(once * terms.residual, square),
+    ]
     matches, foreseen, blind = 0 * rows, 0 * rows, 0 * rows
     if foresee:
         matches = total(np.sign(terms.share))
@@ -164,7 +169,7 @@ def _products(total: Any, left: list[Any], right: list[Any]) -> Floats:
             if left is right and j < i:
                 products[i, j] = products[j, i]
             else:
-                products[i, j] = total(b if a is None else a if b is None else a * b)
+                products[i, j] = total(b) if a is None else total(a, b)
     return products
 
 

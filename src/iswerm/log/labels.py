@@ -69,6 +69,8 @@ def sorted_labels(values: Iterable[Any]) -> tuple[Label, ...]:
 
 def positions(labels: Any, actions: Sequence[Label]) -> Codes:
     """The position of each label in `actions`, or UNKNOWN."""
+    if (codes := _by_counting(labels, actions)) is not None:
+        return codes
     known = _index(tuple(actions), type(actions[0]).__name__ if len(actions) else None)
     distinct, inverse = factorize(as_labels(labels))
     found = [
@@ -76,6 +78,15 @@ def positions(labels: Any, actions: Sequence[Label]) -> Codes:
         for v in distinct
     ]
     return np.array(found, dtype=np.int32)[inverse]
+
+
+def _by_counting(labels: Any, actions: Sequence[Label]) -> Codes | None:
+    """The quick way, where actions are 0, 1, 2, ... and the labels are all among them."""
+    if not isinstance(labels, np.ndarray) or labels.dtype.kind not in "iu":
+        return None
+    if labels.size <= len(actions) or tuple(actions) != tuple(range(len(actions))):
+        return None
+    return labels.astype(np.int32) if labels.min() >= 0 and labels.max() < len(actions) else None
 
 
 def label_array(actions: Sequence[Label]) -> NDArray[Any]:

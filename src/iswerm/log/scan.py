@@ -50,9 +50,10 @@ class Disk:
     ends: NDArray[np.int64]
     """How many sound rows there are up to the end of each span."""
 
-    def read(self, start: int, stop: int, features: bool) -> Log:
+    def read(self, start: int, stop: int, features: bool) -> list[Log]:
+        """These rows, in a piece from each span that holds some."""
         if start == stop:
-            return self.read(0, 1, features)[:0]
+            return [self.read(0, 1, features)[0][:0]]
         pieces = []
         for index in range(self.ends.searchsorted(start, "right"), len(self.spans)):
             span, begin = self.spans[index], int(self.ends[index - 1]) if index else 0
@@ -63,8 +64,9 @@ class Disk:
             if size == span.stop - span.start:
                 span = span._replace(start=span.start + low, stop=span.start + high)
                 low, high = 0, high - low
-            pieces.append(_convert(self.layout, features, span)[0][low:high])
-        return Log.concatenate(pieces)
+            rows = _convert(self.layout, features, span)[0][low:high]
+            pieces.append(replace(rows, first_row=max(start, begin)))
+        return pieces
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -82,14 +84,12 @@ class ScannedLog(AnyLog):
         return replace(self, first_row=self.first_row + start, rows=stop - start)
 
     def load(self, features: bool = True) -> Log:
-        rows = self.disk.read(self.first_row, self.first_row + self.rows, features)
-        return replace(
-            rows,
-            first_row=self.first_row,
-            reading=self.reading,
-            notes=self.notes,
-            order_fault=self.order_fault,
-        )
+        return replace(Log.concatenate(self._pieces(features)), first_row=self.first_row)
+
+    def _pieces(self, features: bool) -> list[Log]:
+        pieces = self.disk.read(self.first_row, self.first_row + self.rows, features)
+        found = {name: getattr(self, name) for name in ("reading", "notes", "order_fault")}
+        return [replace(piece, **found) for piece in pieces]
 
     def map_slices(
         self, function: Callable[[Log], Result], slices: Sequence[slice], features: bool
@@ -107,9 +107,17 @@ class ScannedLog(AnyLog):
     def _map(
         self, function: Callable[[Log], Result], features: bool, slices: list[slice]
     ) -> list[Result]:
-        start = slices[0].start
-        batch = self[start : slices[-1].stop].load(features)
-        return [function(batch[rows.start - start : rows.stop - start]) for rows in slices]
+        pieces = self[slices[0].start : slices[-1].stop]._pieces(features)
+
+        def block(rows: slice) -> Log:
+            places = ((piece, piece.first_row - self.first_row) for piece in pieces)
+            return Log.concatenate([
+                piece[max(rows.start - begin, 0) : rows.stop - begin]
+                for piece, begin in places
+                if rows.start < begin + len(piece) and begin < rows.stop
+            ])  # fmt: skip
+
+        return [function(block(rows)) for rows in slices]
 
 
 def scan_log(

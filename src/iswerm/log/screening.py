@@ -138,10 +138,13 @@ def _rules(log: Log) -> Iterator[tuple[str, Mask, str]]:
     """Each role, the rows on which it is valid, and what a valid value is."""
     yield "action", log.action != UNKNOWN, "one of the log's actions"
     if log.bounds is None or log.is_binary:
-        yield _outcome(log), np.abs(log.reward) <= limits.MAGNITUDE, "a finite number"
+        yield (
+            _outcome(log),
+            _between(log.reward, -limits.MAGNITUDE, limits.MAGNITUDE),
+            "a finite number",
+        )
     else:
-        inside = (log.reward >= log.bounds[0]) & (log.reward <= log.bounds[1])
-        yield _outcome(log), inside, "a number within reward_range"
+        yield _outcome(log), _between(log.reward, *log.bounds), "a number within `reward_range`"
     if log.probabilities is not None:
         # Each entry may have been rounded to two decimals.
         slack = min(0.005 * log.n_actions, 0.05) + FLOAT32_ROUNDING
@@ -170,7 +173,11 @@ def _rules(log: Log) -> Iterator[tuple[str, Mask, str]]:
 
 
 def _is_probability(values: Floats) -> Mask:
-    return (values >= 1 / limits.MAGNITUDE) & (values <= 1 + FLOAT32_ROUNDING)
+    return _between(values, 1 / limits.MAGNITUDE, 1 + FLOAT32_ROUNDING)
+
+
+def _between(values: Floats, low: float, high: float) -> Mask:
+    return (values >= low) & (values <= high)
 
 
 def _outcome(log: Log) -> str:
