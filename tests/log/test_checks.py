@@ -4,6 +4,7 @@ from operator import add
 import numpy as np
 import pytest
 
+import iswerm
 from benchmarks.checks import FAULTS, TRUE_LOGS, greedy
 from iswerm import Log, LogError
 from iswerm.log.betting import Bets
@@ -38,6 +39,15 @@ def test_sorted_rows_load_but_refuse_what_needs_time_order(by, sign):
     with pytest.raises(LogError, match=f"sorted by {by}"):
         Log.from_arrays(**parts).require_time_order()
     Log.from_arrays(**parts, order=order).require_time_order()
+
+
+@pytest.mark.parametrize("rows", [300, 3000])
+def test_a_true_log_that_shows_only_some_of_many_actions_passes(rows):
+    rng = np.random.default_rng(0)
+    log = Log.from_arrays(None, rng.integers(5000, size=rows), rng.random(rows) < 0.3, 1 / 5000)
+    found = iswerm.evaluate(log, "uniform")
+    assert found.lower < 0.3 < found.upper
+    assert "unseen_actions" in [note.code for note in iswerm.diagnose(log).notes]
 
 
 def test_rows_sorted_by_propensity_are_not_blamed_on_a_feature():

@@ -1,3 +1,4 @@
+import ctypes
 import subprocess
 import sys
 from dataclasses import replace
@@ -117,6 +118,14 @@ def test_the_number_of_threads_changes_nothing(monkeypatch):
         monkeypatch.setenv("ISWERM_THREADS", threads)
         found.append(fit(log).predict(log))
     assert (found[0] == found[1]).all()
+
+
+def test_training_in_threads_prints_nothing(capfd, monkeypatch):
+    monkeypatch.setenv("ISWERM_THREADS", "2")
+    X = np.random.default_rng(0).integers(2, size=(600, 2))
+    fit(Log.from_arrays(X, np.arange(600) % 2, X[:, 0] * X[:, 1] + np.arange(600) % 7, 0.5))
+    ctypes.CDLL(None).fflush(None)
+    assert capfd.readouterr() == ("", "")
 
 
 def test_a_saved_model_and_the_quick_one_need_no_heavy_library(tmp_path):

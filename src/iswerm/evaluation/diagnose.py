@@ -23,6 +23,7 @@ from iswerm.evaluation.survey import (
     Survey,
     survey,
 )
+from iswerm.log.choices import AsLogged, Uniform
 from iswerm.log.core import AnyLog
 from iswerm.log.targets import Target, always, resolve
 from iswerm.log.training import unseen_rows
@@ -55,7 +56,7 @@ def diagnose(log: AnyLog, policy: Any = None, *, level: float = 0.95) -> Diagnos
     edges = np.linspace(0, len(log), bins + 1).astype(int)
     first = log[:1].load(features=False)
     found = survey(log, target, policy is None, edges, centre := float(first.reward[0]))
-    if not target.is_logger:
+    if target.on not in (AsLogged, Uniform):
         found.bets.require_plausible(target.name, log)
 
     total, sign = found.by_bin.sum(axis=1), -1 if log.is_cost else 1

@@ -20,6 +20,7 @@ from iswerm.evaluation.scoring import (
 )
 from iswerm.evaluation.tally import Pair, tally
 from iswerm.log.betting import has_logged_propensities
+from iswerm.log.choices import AsLogged, Uniform
 from iswerm.log.core import AnyLog
 from iswerm.log.targets import Target, always
 from iswerm.results.base import Note
@@ -70,7 +71,7 @@ def analyse(
     wanted = dict.fromkeys([*((i, j) for i, j in questions if j is not None), *pairs])
     sums = tally(scoring, scored, list(wanted), foresee=options.stabilises)
     for target, bets in zip(targets, sums.bets, strict=True):
-        if not target.is_logger and target is not EVERY_ACTION:  # Reading tested the constants.
+        if target.on not in (AsLogged, Uniform, EVERY_ACTION.on):  # Reading tested these.
             bets.require_plausible(target.name, log, len(targets))
     return Analysis(scored, scoring, sums, options, tuple(questions))
 

@@ -47,7 +47,8 @@ def checked(log: SomeLog, rows: int | None = None) -> SomeLog:
             summary.require_plausible(log, tests)
         if fault is None:
             check_action_leaks(head, tests, lost_rows(log) / len(log))
-    return replace(log, order_fault=fault, notes=(*log.notes, *check_reward_copies(head)))
+    notes = (*log.notes, *check_reward_copies(head), *summary.unseen_actions(log))
+    return replace(log, order_fault=fault, notes=notes)
 
 
 @dataclass(frozen=True)
@@ -128,6 +129,19 @@ class Summary:
             self.runs + later.runs,
         )
 
+    def unseen_actions(self, log: AnyLog) -> tuple[Note, ...]:
+        """Where many actions came up once and none is known to be missing, some probably are."""
+        taken = self.each.rows - self.each.losses
+        once = np.count_nonzero(taken == 1)
+        if once < max(10, taken.sum() / 200) or not taken.all() or taken.sum() < len(log):
+            return ()
+        message = (
+            f"{once:,} actions occur only once, so the logger probably had more than the "
+            f"{log.n_actions:,} that the log shows. List them all in `actions`; until then, "
+            "'uniform' is over those shown, and its ipw estimate is too large."
+        )
+        return (Note("unseen_actions", message),)
+
     def require_plausible(self, log: AnyLog, tests: int) -> None:
         lost = lost_rows(log)
         code = int(self.each.evidence(lost).argmax())
@@ -152,9 +166,13 @@ def _summarise(heaviest: float, block: Log) -> Summary:
         offered = np.full(block.n_actions, float(len(block)))
     else:
         offered = block.available.totals(block.n_actions)
+    # An action may be in the list only because it was drawn, so its first row wins no bet.
+    uniform, first = Uniform(block).of_logged(), np.full(block.n_actions, len(block))
+    np.minimum.at(first, block.action, np.arange(len(block)))
+    uniform[first[first < len(block)]] = 0
     return Summary(
         Bets.on_each(block.action, block.propensity, offered),
-        Bets.on(Uniform(block).of_logged(), block.propensity),
+        Bets.on(uniform, block.propensity),
         Bets.on((block.propensity > 0.505).astype(float), block.propensity),
         runs,
     )

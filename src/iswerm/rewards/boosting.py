@@ -92,6 +92,8 @@ def _boost(
         )
 
     def advance(booster: Any) -> float:
+        # LightGBM keeps its verbosity per thread, and sets it whenever it reads parameters.
+        lightgbm.Dataset(cells.Z[:2, :1], params={"verbosity": -1}).construct()
         for _ in range(ROUNDS_PER_CHECK):
             booster.update()
         return booster.eval_valid()[0][2]
