@@ -1,5 +1,6 @@
 """Gradient boosting with LightGBM: one model per fold, all stopped at the same round."""
 
+import threading
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,8 @@ from iswerm.rewards.gram import rows_by_action
 from iswerm.threads import map_threads
 
 FEWEST_CELLS = 40
+MOST_ACTIONS = 64
+"""Only so many, the most logged, get trees of their own."""
 ROUNDS_PER_CHECK = 4
 PARAMETERS = {
     "objective": "l2",
@@ -45,7 +48,8 @@ def boost_each(
     cells: Cells, residuals: Floats, patience: float, seed: int, faintness: float = 1.0
 ) -> list[Forest]:
     """A function for each action with enough rows. `residuals` is (folds, cells)."""
-    rows_of = dict(rows_by_action(cells.action, cells.n_actions))
+    by_size = sorted(rows_by_action(cells.action, cells.n_actions), key=lambda own: -len(own[1]))
+    rows_of = dict(by_size[:MOST_ACTIONS])
 
     def boost(code: int) -> list[Trees]:
         if (rows := rows_of.get(code)) is None or len(rows) < FEWEST_CELLS:
@@ -92,13 +96,14 @@ def _boost(
         )
 
     def advance(booster: Any) -> float:
-        # LightGBM keeps its verbosity per thread, and sets it whenever it reads parameters.
-        lightgbm.Dataset(cells.Z[:2, :1], params={"verbosity": -1}).construct()
+        if threading.get_ident() != home:
+            # LightGBM keeps its verbosity per thread, and sets it whenever it reads parameters.
+            lightgbm.Dataset(cells.Z[:2, :1], params=PARAMETERS).construct()
         for _ in range(ROUNDS_PER_CHECK):
             booster.update()
         return booster.eval_valid()[0][2]
 
-    boosters = [start(fold) for fold in range(cells.folds)]
+    home, boosters = threading.get_ident(), [start(fold) for fold in range(cells.folds)]
     mass = np.bincount(cells.fold, weight)[: cells.folds]
     least, best = weight[cells.checked] @ cells.held_out(residuals) ** 2, 0
     for check in range(1, 1 + int(50 * patience)):

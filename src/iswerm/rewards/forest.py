@@ -81,7 +81,11 @@ class Forest:
     def predict(self, Z: Floats) -> Floats:
         if self.loading is not None:
             return np.outer(self.trees[0].predict(Z), self.loading)
-        return np.array([trees.predict(Z) for trees in self.trees]).T
+        means = np.zeros((len(Z), len(self.trees)))
+        for code, trees in enumerate(self.trees):
+            if len(trees.roots):
+                means[:, code] = trees.predict(Z)
+        return means
 
     def predict_chosen(self, Z: Floats, codes: Codes) -> Floats:
         if self.loading is not None:

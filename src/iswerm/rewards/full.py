@@ -40,7 +40,7 @@ def fit_full(
     sizes = np.unique(contexts, return_counts=True)[1]
     # Held-out contexts keep the models from learning rows by heart, which `Memory` does better.
     by_context = bool(
-        rows.cluster is None and len(sizes) >= FEWEST_CONTEXTS and sizes.max() < len(rows) / 10
+        rows.cluster is None and len(sizes) >= FEWEST_CONTEXTS and sizes.max() < len(rows) / 3
     )
     fold = deal(contexts if by_context else keys, folds)
     cells, noise = merge_rows(rows, blank.design, contexts, fold, folds, weight, by_context)

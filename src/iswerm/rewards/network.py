@@ -45,7 +45,13 @@ class Network:
         means = np.empty(len(Z))
         for start in range(0, len(Z), CHUNK):
             rows = slice(start, start + CHUNK)
-            means[rows] = np.take_along_axis(self.predict(Z[rows]), codes[rows, None], 1)[:, 0]
+            if self.link == "softmax":
+                means[rows] = np.take_along_axis(self.predict(Z[rows]), codes[rows, None], 1)[:, 0]
+                continue
+            *inner, (weights, bias) = self.layers
+            hidden = np.maximum(_forward(inner, _squashed(Z[rows], self.squash))[-1], 0)
+            outputs = np.einsum("ij,ji->i", hidden, weights[:, codes[rows]]) + bias[0, codes[rows]]
+            means[rows] = _linked(outputs, self.link)
         return means
 
     def to_dict(self) -> dict[str, Any]:
@@ -64,7 +70,7 @@ class Network:
             matrix = numbers(weights, inputs, None).astype(np.float32)
             inputs = matrix.shape[1]
             layers.append((matrix, numbers(bias, 1, inputs).astype(np.float32)))
-        if not layers or inputs != n_actions or saved["link"] not in LINKS:
+        if len(layers) < 2 or inputs != n_actions or saved["link"] not in LINKS:
             raise ValueError("the network does not match the actions")
         return cls(numbers(saved["squash"], 4, width), tuple(layers), saved["link"])
 

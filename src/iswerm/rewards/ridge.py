@@ -10,6 +10,8 @@ from iswerm.rewards.gram import Gram, times, total
 # Next to nothing, yet it hands an action without rows the shared intercept.
 FREE = 1e-8
 RANK_TOLERANCE = 1e-13
+COSTLY = 1e9
+"""Actions times columns cubed. Past it, one fold is tried until its loss turns upward."""
 
 
 def pseudo_inverse(xx: Floats) -> Floats:
@@ -61,8 +63,13 @@ def ridge_cv(
 
     losses = np.zeros(len(penalties))
     if len(penalties) > 1 and len(folds) > 1:
-        for held in folds:
+        is_costly = folds[0].xx.size * folds[0].xx.shape[1] > COSTLY
+        for held in folds[-1:] if is_costly else folds:
             rest = total(fold for fold in folds if fold is not held)
-            losses += [held.loss(solve(rest, penalty)) for penalty in penalties]
+            for place, penalty in enumerate(penalties):
+                losses[place] += held.loss(solve(rest, penalty))
+                if is_costly and losses[place] > losses[: place + 1].min() and place > 1:
+                    losses[place:] = np.inf
+                    break
     best = float(penalties[int(losses.argmin())])
     return solve(total(folds), best), best
