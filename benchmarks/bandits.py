@@ -168,6 +168,40 @@ def _chance_best(means, errors):  # noqa: ANN001, ANN202
     return chances
 
 
+def hadad_log(seed: object, rounds: int = 100_000) -> Log:
+    """Means 0.9, 1 and 1.1, U[-1, 1] noise, a floor t^-0.7 / 3, and 20 posterior draws a round."""
+    rng = np.random.default_rng(seed)
+    rewards = np.array([0.9, 1, 1.1]) + rng.uniform(-1, 1, (rounds, 1))
+    action, chances = np.empty(rounds, np.int32), np.full((rounds, 3), 1 / 3)
+    _play_by_draws(rng, rewards, action, chances)
+    return Log.from_arrays(None, action, rewards[np.arange(rounds), action], probabilities=chances)
+
+
+@kernel
+def _play_by_draws(rng, rewards, action, chances):  # noqa: ANN001, ANN202
+    count, total, square = np.zeros(3), np.zeros(3), np.zeros(3)
+    for t in range(len(action)):
+        arm = t % 3
+        if t >= 15:
+            noise = square / count - (total / count) * (total / count)
+            means, errors = total / (count + noise), np.sqrt(noise / (count + noise))
+            wins, floor = np.zeros(3), (t + 1) ** -0.7 / 3
+            for _ in range(20):
+                best, highest = 0, -np.inf
+                for k in range(3):
+                    draw = means[k] + errors[k] * rng.standard_normal()
+                    if draw > highest:
+                        best, highest = k, draw
+                wins[best] += 1 / 20
+            excess = np.maximum(wins - floor, 0)
+            chances[t] = floor + excess / excess.sum() * (1 - 3 * floor)
+            arm = np.searchsorted(chances[t, :2].cumsum(), rng.random())
+        action[t] = arm
+        count[arm] += 1
+        total[arm] += rewards[t, arm]
+        square[arm] += rewards[t, arm] ** 2
+
+
 def baselines(run: Run, targets: list[np.ndarray]) -> dict[str, list[tuple[float, float]]]:
     """Plain AIPW, StableVar (Zhan et al., 2021) and CADR (Bibaut et al., 2021) at 95%.
 

@@ -16,7 +16,7 @@ import numpy as np
 from joblib import Memory, Parallel, delayed
 
 import iswerm
-from benchmarks.bandits import SCENARIOS, Run, Scenario, baselines, play
+from benchmarks.bandits import SCENARIOS, Run, Scenario, baselines, hadad_log, play
 from benchmarks.harness import geometric_mean, print_table, run_peer
 
 SLOW_RUNS = 100
@@ -156,21 +156,24 @@ def power(runs: int, seed: int) -> None:
 
 
 def hadad(runs: int, seed: int) -> None:
-    scenario = Scenario("", "thompson", [[0.9, 1, 1.1]], "uniform", 100_000, 1, 0.7)
     ways: dict[str, dict[str, str]] = {
         "unweighted (published: 0.137)": {"estimator": "aipw"},
         "constant allocation (0.101)": {"estimator": "stabilized", "allocation": "constant"},
         "two-point allocation (0.077)": {"estimator": "stabilized", "allocation": "two_point"},
         "default": {},
     }
-    errors = defaultdict(list)
+    found = defaultdict(list)
     for number in range(runs):
-        log = play(scenario, [seed, number]).log
+        log = hadad_log([seed, number])
         for name, options in ways.items():
-            errors[name].append(iswerm.evaluate(log, "always:0", **options).value - 0.9)
+            found[name].append(iswerm.evaluate(log, "always:0", **options))
     print_table(
-        {"estimator": name, "root mean squared error": np.sqrt(np.mean(np.square(found)))}
-        for name, found in errors.items()
+        {
+            "estimator": name,
+            "root mean squared error": np.sqrt(np.mean([(e.value - 0.9) ** 2 for e in estimates])),
+            "coverage": coverage([(e.lower, e.upper, 0.9) for e in estimates]),
+        }
+        for name, estimates in found.items()
     )
 
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from benchmarks.bandits import SCENARIOS, Scenario, baselines, play
+from benchmarks.bandits import SCENARIOS, Scenario, baselines, hadad_log, play
 from benchmarks.coverage import coverage
 from iswerm import Log, evaluate
 
@@ -67,6 +67,18 @@ def test_betting_is_finite_sample_and_the_default_says_that_it_is_not():
     exact, default = evaluate(log, "always:2", "betting"), evaluate(log, "always:2")
     assert (exact.guarantee, default.guarantee) == ("finite_sample", "approximate")
     assert exact.lower < default.lower < 0.6 < default.upper < exact.upper
+
+
+@pytest.mark.parametrize("allocation", ["constant", "two_point"])
+def test_named_allocations_follow_hadads_formulas(allocation):
+    log = hadad_log(0, rounds := 3000)
+    p, t = log.probabilities[:, 0], np.arange(1, rounds + 1)
+    spent = p / (rounds - t + 1) + (1 - p) * 0.3 / (0.3 + rounds * (t / rounds) ** 0.7 - t)
+    share = spent * np.cumprod(np.r_[1, 1 - spent[:-1]]) if allocation == "two_point" else 1
+    weight = np.sqrt(share * p) * (log.action == 0) / p
+    found = evaluate(log, "always:0", "stabilized", allocation=allocation)
+    assert found.value == pytest.approx(np.average(log.reward, weights=weight), abs=2e-3)
+    assert abs(found.value - evaluate(log, "always:0", "snipw").value) > 0.01
 
 
 def test_rare_clicks_get_a_useful_upper_end():

@@ -10,7 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from policy_logs import contexts, draw, make_log, planes
 
-from iswerm import Log, LogError, compare, evaluate
+from iswerm import Log, LogError, compare, evaluate, fit, learn
 from iswerm.log import blocks
 
 
@@ -154,6 +154,13 @@ def test_every_way_to_give_a_policy_agrees():
     values = [evaluate(log, way).value for way in ways]
     assert values == pytest.approx([values[0]] * 4)
     assert values[0] == pytest.approx(planes(log.X).max(axis=1).mean(), abs=0.08)
+
+
+def test_the_result_of_learn_is_a_policy_and_a_reward_model_is_not():
+    log = make_log(planes, 400)
+    assert evaluate(log, learn(log, "linear")).rows_used == 100
+    with pytest.raises(LogError, match="RewardModel is no policy"):
+        evaluate(log, fit(log, "ridge", "iswerm"))
 
 
 def test_groups_get_the_estimates_of_their_own_rows():

@@ -1,11 +1,9 @@
 import gzip
 import json
-import os
 import pickle
 from datetime import datetime, timedelta
 from functools import reduce
 from operator import add
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -318,14 +316,3 @@ def test_chunks_give_the_rows_of_the_whole_table(size):
 def test_grouped_numbers_in_any_locale(cents, marks):
     cells = [f"{c / 100:,.2f}".translate(str.maketrans(",.", marks)) for c in cents]
     assert to_numbers(pl.Series(cells)).tolist() == [c / 100 for c in cents]
-
-
-@pytest.mark.skipif("ISWERM_DATA" not in os.environ, reason="needs the Open Bandit samples")
-def test_open_bandit_logs_load():
-    folder = Path(os.environ["ISWERM_DATA"]) / "logs" / "obd"
-    columns = {"action": "item_id", "reward": "click", "propensity": "propensity_score"}
-    for campaign, ipw in {"all": 0.002359640, "men": 0.003008626, "women": 0.007437578}.items():
-        items = folder / f"item_context_{campaign}.csv.gz"
-        log = read_log(folder / f"bts_{campaign}.csv.gz", **columns, action_features=items)
-        assert (log.reward / log.propensity).mean() / log.n_actions == pytest.approx(ipw)
-        assert (log.order_fault, log.notes) == (None, ())

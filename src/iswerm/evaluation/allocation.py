@@ -1,9 +1,13 @@
-"""Weights over time that steady an estimate's variance, each made from earlier stretches only."""
+"""Weights over time that steady an estimate's variance, each known before its round's draw."""
 
 import numpy as np
 
 from iswerm.evaluation.scoring import Indices
 from iswerm.evaluation.tally import ONE, WEIGHT, Sums
+from iswerm.log.blocks import map_blocks
+from iswerm.log.choices import Uniform
+from iswerm.log.core import AnyLog, Log
+from iswerm.log.targets import Target
 from iswerm.results.base import Floats, Mask
 
 ALLOCATIONS = ("auto", "constant", "two_point", "trailing")
@@ -46,6 +50,28 @@ def time_weights(sums: Sums, n_actions: int, allocation: str) -> Floats:
     return variance**-0.5
 
 
+def weights_by_round(log: AnyLog, target: Target, allocation: str) -> Floats | None:
+    """The weights of Hadad et al. (2021), from each round's own probabilities, where they apply.
+
+    They would tilt the mix of contexts, even of ones that the log leaves out. So they are used
+    only for an allocation that was asked for by name, on a log without features.
+    """
+    row = log[:1].load(features=False)
+    is_constant = target.on is Uniform or target.name.startswith("always:")
+    if allocation not in ("constant", "two_point") or log.features or not is_constant:
+        return None
+    if row.probabilities is None or row.available is not None:
+        return None
+
+    def precision(block: Log) -> Floats:
+        assert block.probabilities is not None
+        return 1 / (target.on(block).dense() ** 2 / block.probabilities.clip(1e-300)).sum(axis=1)
+
+    chance = np.concatenate(list(map_blocks(precision, log, "Weighting", features=False)))[:, None]
+    share = _two_point(np.ones_like(chance), chance) * len(log) if allocation == "two_point" else 1
+    return np.sqrt(share * chance)[:, 0]
+
+
 def is_steady(weights: Floats, rows: Floats) -> Mask:
     """Whether a group's weights vary too little to matter, as under a logger that never changed."""
     total = rows.sum(axis=0)
@@ -59,8 +85,8 @@ def _two_point(rows: Floats, chance: Floats) -> Floats:
     """
     done, horizon = running(rows), rows.sum(axis=0).clip(1)
     power = 1 - DECAY
-    ahead = (horizon**power - done**power).clip(1e-300)
-    if_decaying = ((done + rows) ** power - done**power) / ahead
+    now = power * rows * (done + (rows + 1) / 2) ** -DECAY
+    if_decaying = now / (now + horizon**power - (done + rows) ** power).clip(1e-300)
     spent = chance * rows / (horizon - done).clip(1) + (1 - chance) * if_decaying
     left = np.cumprod(np.vstack([np.ones_like(spent[:1]), 1 - spent[:-1].clip(0, 1)]), axis=0)
     return left * spent / rows.clip(1)

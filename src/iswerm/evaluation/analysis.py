@@ -134,7 +134,8 @@ class Analysis:
             return self.whole.weights[index]
         sums = self.tally.sums[index]
         even, never = np.ones(sums.rows.shape), np.zeros(sums.rows.shape[1], dtype=bool)
-        if not self.options.stabilises or self.scoring.targets[index].is_logger:
+        is_weighted = self.scoring.by_round[index] is not None
+        if not self.options.stabilises or self.scoring.targets[index].is_logger or is_weighted:
             return even, never
         weights = time_weights(sums, self.log.n_actions, self.options.allocation)
         if (steady := is_steady(weights, sums.rows)).all():
@@ -205,7 +206,9 @@ class Analysis:
         if not self.options.anytime and self.options.stabilises:
             z = z * normal.stopping_allowance(apart, self.tally.sums[i].rows * (one.leverage > 0))
         disagreement = np.where(disagreement < 1e-12, 0.0, disagreement)
-        variance = self._variance(question, self._normalised)
+        # The few rows on which two policies differ may by chance all have had the same reward.
+        pooled = np.minimum(one.noise, other.noise) * apart.sum(axis=0)
+        variance = np.maximum(self._variance(question, self._normalised), pooled)
         return normal.difference_interval(one, other, variance, disagreement, self.scale, z)
 
     def _textbook(self, question: Question, z: Floats, guarded: Interval) -> Interval:

@@ -184,7 +184,11 @@ def _notes(
     if untried:
         yield Note("untried_actions", f"These actions were never taken: {listed(untried)}.")
     if starved:
-        yield Note("starved_actions", f"These actions have few effective rows: {listed(starved)}.")
+        yield Note(
+            "starved_actions",
+            f"These actions have few effective rows: {listed(starved)}. To judge them, raise the "
+            "logger's floor, or offer fewer actions.",
+        )
     mean = weight / rows
     if mean < 0.99 - 3 * math.sqrt(max(square / rows - mean**2, 0) / len(log)):
         yield Note(
@@ -196,7 +200,8 @@ def _notes(
     if heaviest.weight > max(DOMINANT_SHARE * weight, 1):
         yield Note(
             "dominant_row",
-            f"Row {heaviest.row:,} dominates, with {heaviest.weight / weight:.0%} of all weight.",
+            f"Row {heaviest.row:,} dominates, with {heaviest.weight / weight:.0%} of all weight. "
+            "A floor under the logger's probabilities prevents this.",
         )
     if decay >= 0.9:
         yield Note(

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from iswerm.evaluation.allocation import weights_by_round
 from iswerm.evaluation.analysis import Analysis
 from iswerm.evaluation.betting import Question
 from iswerm.evaluation.models import Model
@@ -67,6 +68,7 @@ def analyse(
         model.needs_features,
         options.clip,
         groups,
+        tuple(weights_by_round(scored, target, options.allocation) for target in targets),
     )
     wanted = dict.fromkeys([*((i, j) for i, j in questions if j is not None), *pairs])
     sums = tally(scoring, scored, list(wanted), foresee=options.stabilises)

@@ -60,7 +60,8 @@ def evaluate(
     by
         A feature, or a column that the log kept, whose groups each get an estimate in `groups`.
     allocation
-        How "stabilized" weighs the rounds: "constant", "two_point" or "trailing".
+        How "stabilized" weighs the rounds: "constant", "two_point" or "trailing". On a log with
+        `probabilities` and no features, the first two assume that the logger saw no contexts.
     path
         Also keep the interval after each stretch of rows, to plot.
 

@@ -20,7 +20,6 @@ FEW_EVENTS = 10
 """With fewer rewards behind the variance, the tail is judged by the whole log's extremes."""
 HOLE_EVIDENCE = 5.0
 SLIGHT_HOLE = 0.01
-STOPPING = 1.2
 PERIODS = 6
 TINY = 1e-300
 ROUNDING = 1e-14
@@ -176,7 +175,8 @@ def stopping_allowance(variance: Floats, rows: Floats) -> Floats:
     inside = period == np.arange(PERIODS)[:, None, None]
     variance, rows = (inside * variance).sum(axis=1), (inside * rows).sum(axis=1)
     evenness = np.sqrt(variance * rows).sum(axis=0) ** 2 / (variance.sum(axis=0) * rows.sum(axis=0))
-    return 1 + STOPPING * (1 - np.nan_to_num(evenness, nan=1.0).clip(0, 1))
+    piled = 1 - np.nan_to_num(evenness, nan=1.0).clip(0, 1)
+    return 1 + piled + np.sqrt(piled) / 4  # The shape comes from simulations of tied arms.
 
 
 def student(z: Floats, freedom: Floats) -> Floats:
@@ -256,8 +256,11 @@ def difference_interval(
         ends.append(np.maximum(np.sqrt(square.clip(0)), least * (scale.bounds is not None)))
     value = one.value - other.value
     value = np.where(np.abs(value) <= ROUNDING * max(abs(low), abs(high)), 0.0, value)
-    found = Interval(value, value - ends[0] - holes[0], value + ends[1] + holes[1])
-    return within(found, scale.gain_ends)
+    # No gain is below the least reward less the most that the baseline may earn, and so upward.
+    baseline = value_interval(other, scale, z)
+    lower = np.maximum(value - ends[0] - holes[0], scale.ends[0] - baseline.upper)
+    upper = np.minimum(value + ends[1] + holes[1], scale.ends[1] - baseline.lower)
+    return within(Interval(value.clip(lower, upper), lower, upper), scale.gain_ends)
 
 
 def within(found: Interval, ends: tuple[float, float]) -> Interval:

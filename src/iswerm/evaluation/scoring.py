@@ -8,6 +8,7 @@ past is chosen afterwards, once per stretch.
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import zip_longest
 from typing import Any, TypeVar
 
 import numpy as np
@@ -101,12 +102,14 @@ class Terms:
     """The policy's mean prediction, less the centre."""
     predictions: Floats | None
     in_bulk: bool
+    events: Floats | None
+    """How much each row counts: its row weight, times the policy's own weight for that round."""
 
     def columns(self) -> list[Floats | None]:
         """The terms times the row weights. None stands for ones; `expected` may be left off."""
         columns = [self.weight, self.weight * self.residual]
         columns += [] if self.expected is None else [self.expected]
-        events = self.block.row_weight
+        events = self.events
         return [events, *(columns if events is None else (events * x for x in columns))]
 
 
@@ -141,6 +144,8 @@ class Scoring:
     model_needs_features: bool = False
     clip: float | None = None
     groups: Groups | None = None
+    by_round: tuple[Floats | None, ...] = ()
+    """For each target, a weight for every scored row, in place of weights per stretch."""
 
     def map(
         self, function: Callable[[list[Terms]], Result], log: AnyLog, dense: bool = False
@@ -173,7 +178,11 @@ class Scoring:
             predictions = self.predict(block)
             modelled = (block.reward - Picks(block, block.action).expect(predictions), predictions)
         result = []
-        for target in self.targets:
+        for target, emphasis in zip_longest(self.targets, self.by_round):
+            events = block.row_weight
+            if emphasis is not None:
+                emphasis = emphasis[block.first_row - self.origin :][: len(block)]
+                events = emphasis if events is None else emphasis * events
             in_bulk = target.on is _every_action
             choice = target.on(block)
             share = choice.of_logged()
@@ -182,5 +191,5 @@ class Scoring:
             expected = None if means is None else choice.expect(means) - self.centre
             own = cells.split(block.action, block.n_actions) if in_bulk else cells
             parts = (choice, share, weight, residual, expected, means)
-            result.append(Terms(block, own, *parts, in_bulk))
+            result.append(Terms(block, own, *parts, in_bulk, events))
         return result

@@ -38,12 +38,19 @@ def resolve(policy: Any, log: AnyLog) -> Target:
         return policy
     if isinstance(policy, str):
         return _from_word(policy, log)
+    if isinstance(getattr(policy, "policy", None), Policy):  # The result of `learn`.
+        policy = policy.policy
+    if hasattr(policy, "score") and hasattr(policy, "predict"):
+        raise LogError(
+            f"A {type(policy).__name__} is no policy over the log's actions. Give the actions that "
+            "it picks, on rows that it was not fitted to; or learn a policy with `learn`."
+        )
     if isinstance(policy, Policy):
         codes = positions(np.array(policy.actions, dtype=object), log.actions)
         training = getattr(policy, "training", None)
         return Target("learned", partial(_learned, policy, codes), len(log.schema) > 0, training)
     if callable(policy):
-        name = getattr(policy, "__name__", "function")
+        name = getattr(policy, "__name__", "given").replace("<lambda>", "given")
         if not isinstance(log, Log):
             return Target(name, lambda b: _given(policy(b.schema.decode(b.X)), b), True)
         values = _sized(policy(log.schema.decode(log.X)), len(log), "The policy's output")

@@ -12,7 +12,7 @@ from matplotlib.figure import Figure
 
 from iswerm import __version__
 from iswerm.files import PathLike, replacing
-from iswerm.report.plots import estimates_of, figures_of, followed, shown_estimates
+from iswerm.report.plots import MOST_INTERVALS, estimates_of, figures_of, followed, shown_estimates
 from iswerm.report.style import styled
 from iswerm.results.diagnosis import Diagnosis
 from iswerm.results.estimate import listed, spoken, table_of
@@ -51,7 +51,7 @@ def write_report(
         learned=learned,
         main=main,
         estimates=estimates,
-        shown=len(shown_estimates(estimates)),
+        shown=table_of(shown_estimates(estimates)) if estimates[MOST_INTERVALS:] else None,
         table=(table_of(estimates) if learned else result.table()) if estimates else None,
         followed=followed(result),
         figures=figures,

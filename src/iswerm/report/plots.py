@@ -66,10 +66,10 @@ def shown_estimates(estimates: Sequence[Estimate]) -> list[Estimate]:
     if len(estimates) <= MOST_INTERVALS:
         return list(estimates)
 
-    def place(estimate: Estimate) -> tuple[bool, float]:
+    def place(estimate: Estimate) -> tuple[bool, float, float]:
         always = estimate is estimates[0] or estimate.policy in ("logger", "uniform")
         surest = estimate.upper if estimate.quantity == "cost" else -estimate.lower
-        return not always, 0.0 if always else surest
+        return (False, 0, 0) if always else (True, surest, -estimate.effective_sample_size)
 
     return sorted(estimates, key=place)[:MOST_INTERVALS]
 

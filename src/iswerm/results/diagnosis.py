@@ -122,10 +122,10 @@ class Diagnosis(Shown):
             ]
         notes = [printable(f"Note: {note}") for note in self.notes]
         advice = [printable(f"What to do: {' '.join(self.advice)}")]
-        parts = [[self.headline(), *facts], [repr(self._worst_actions())], notes, advice]
+        parts = [[self.headline(), *facts], [repr(self.least_explored())], notes, advice]
         return "\n\n".join("\n".join(lines) for lines in parts if lines)
 
-    def _worst_actions(self) -> Table:
+    def least_explored(self) -> Table:
         table = self.by_action
         if len(table) <= SHOWN_ACTIONS:
             return table
