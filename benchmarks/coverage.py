@@ -181,7 +181,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("what", choices=("table", "power", "hadad"))
     parser.add_argument("--runs", type=int, default=1000)
-    parser.add_argument("--seed", type=int, default=1, help="0 is for tuning")
+    parser.add_argument("--seed", type=int, default=3, help="0 to 2 served for tuning")
     parser.add_argument("--cache", type=Path, help="a folder from which a stopped run goes on")
     parser.add_argument("--no-peers", action="store_true")
     given = parser.parse_args()

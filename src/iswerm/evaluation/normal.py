@@ -176,7 +176,7 @@ def stopping_allowance(variance: Floats, rows: Floats) -> Floats:
     variance, rows = (inside * variance).sum(axis=1), (inside * rows).sum(axis=1)
     evenness = np.sqrt(variance * rows).sum(axis=0) ** 2 / (variance.sum(axis=0) * rows.sum(axis=0))
     piled = 1 - np.nan_to_num(evenness, nan=1.0).clip(0, 1)
-    return 1 + piled + np.sqrt(piled) / 4  # The shape comes from simulations of tied arms.
+    return 1 + piled + 0.6 * np.sqrt(piled)  # The shape comes from simulations of tied arms.
 
 
 def student(z: Floats, freedom: Floats) -> Floats:
