@@ -15,6 +15,7 @@ from iswerm.policies.policy import LearnedPolicy
 from iswerm.policies.settings import Settings
 from iswerm.policies.training import Trained, train
 from iswerm.results.base import Floats, Note
+from iswerm.results.estimate import listed
 from iswerm.results.learned import Explanation, Learned
 from iswerm.rewards.outcome import Outcome
 
@@ -167,10 +168,10 @@ def _untried_notes(policy: LearnedPolicy) -> tuple[Note, ...]:
     untried = [repr(policy.actions[code]) for code in np.flatnonzero(~policy.tried)]
     if not untried:
         return ()
-    listed = ", ".join(untried[:5]) + (f" and {len(untried) - 5:,} more" if untried[5:] else "")
+
     message = (
-        f"The training rows never tried {listed}, so the policy picks such an action only when "
-        "nothing else is on offer. Explore to learn what it earns."
+        f"The training rows never tried {listed(untried)}, so the policy picks such an action only "
+        "when nothing else is on offer. Explore to learn what it earns."
     )
     return (Note("untried_in_training", message),)
 

@@ -7,10 +7,11 @@ import numpy as np
 import polars as pl
 import pytest
 from parted_logs import shop_table, write_parts
-from sklearn.datasets import load_iris
+from sklearn.datasets import load_iris, load_wine
 
 import iswerm
 from iswerm.cli import main
+from iswerm.cli.demo import wines
 from iswerm.cli.output import with_flags
 from iswerm.log import rows
 
@@ -144,6 +145,18 @@ def test_a_simulated_log_reads_without_options(run):
     log, direct = iswerm.read_log("log.parquet"), iswerm.simulate(X, labels, 900, noise=0).log
     for name in ("X", "action", "reward", "propensity", "floor"):
         np.testing.assert_equal(getattr(log, name), getattr(direct, name))
+
+
+def test_the_demos_wines_are_scikit_learns():
+    (features, cultivars), (X, labels) = wines(), load_wine(return_X_y=True)
+    np.testing.assert_equal(np.column_stack(list(features.values())), X)
+    assert np.unique(cultivars, return_inverse=True)[1].tolist() == labels.tolist()
+
+
+def test_a_fresh_process_prints_only_its_json(tmp_path):
+    TABLE.write_csv(log := tmp_path / "log.csv")
+    command = [sys.executable, "-m", "iswerm", "learn", log, "--out", tmp_path, "--json"]
+    assert json.loads(subprocess.check_output(command))["verdict"] == "better"
 
 
 def test_the_demo_covers_its_truth(run, tmp_path):

@@ -1,4 +1,5 @@
 import ctypes
+import re
 import subprocess
 import sys
 from dataclasses import replace
@@ -8,6 +9,7 @@ import pytest
 from reward_logs import biased, true_means
 
 from iswerm import Log, fit, simulate
+from iswerm.log.blocks import weighted_sample
 from iswerm.rewards import boosting, outcome
 from iswerm.rewards.memory import Memory
 from iswerm.rewards.outcome import Outcome, fit_outcome
@@ -50,7 +52,7 @@ def test_a_long_log_is_sampled_from_before_each_cut(monkeypatch):
     log, _ = biased(3000)
     spoiled = replace(log, reward=log.reward + 99 * (np.arange(3000) >= 2500))
     assert past_only(spoiled, start=2500).predict(spoiled[2500:]).max() < 3
-    assert "400 of the 3,000 rows" in repr(fit(log))
+    assert re.search(r"sample of [34]\d\d of the 3,000 rows", repr(fit(log)))
 
 
 def test_the_full_model_finds_the_curve_that_the_quick_one_cannot():
@@ -118,6 +120,16 @@ def test_the_number_of_threads_changes_nothing(monkeypatch):
         monkeypatch.setenv("ISWERM_THREADS", threads)
         found.append(fit(log).predict(log))
     assert (found[0] == found[1]).all()
+
+
+def test_a_sample_favours_rare_actions_and_its_weights_undo_that():
+    rng = np.random.default_rng(0)
+    action = rng.random(200_000) < 0.01
+    log = Log.from_arrays(None, action, rng.normal(size=200_000), np.where(action, 0.01, 0.99))
+    rows, places = weighted_sample(log[1000:], 10_000)
+    assert rows.reward.tolist() == log.reward[places].tolist()
+    assert (len(rows), rows.action.mean()) == pytest.approx((10_000, 0.091), rel=0.1)
+    assert np.average(rows.action, weights=rows.row_weight) == pytest.approx(0.01, rel=0.1)
 
 
 def test_training_in_threads_prints_nothing(capfd, monkeypatch):

@@ -1,6 +1,5 @@
 """The command line. Its modules import the library only when a command runs."""
 
-import os
 import sys
 from typing import Annotated
 
@@ -15,6 +14,7 @@ from iswerm.cli.predict import predict
 from iswerm.cli.progress import shown_progress
 from iswerm.cli.reproduce import reproduce
 from iswerm.cli.simulate import simulate
+from iswerm.cli.startup import prepare_process
 from iswerm.errors import LogError
 
 # Rich's help pages take longer to import than everything else together.
@@ -34,8 +34,7 @@ def _start(
 
 
 def main() -> None:
-    # Blocks already fill every core, and idle BLAS threads would spin against them.
-    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    prepare_process()
     try:
         with shown_progress():
             app(prog_name="iswerm")

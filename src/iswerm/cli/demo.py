@@ -2,18 +2,24 @@
 
 import os
 import tempfile
+from importlib.util import find_spec
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
 import iswerm
 from iswerm.cli.learn import LEARNED_FILES, write_learned
 from iswerm.cli.output import AsJson, Seed, answer, require_writable
+from iswerm.cli.startup import import_lightgbm_alone
 from iswerm.progress import stage
 
 FOLDER = "iswerm-demo"
 LOG = "demo-log.csv"
+MEASURES = (
+    *("alcohol", "malic acid", "ash", "alkalinity", "magnesium", "phenols", "flavanoids"),
+    *("other phenols", "proanthocyanins", "colour", "hue", "absorbance", "proline"),
+)
 
 
 def demo(
@@ -30,16 +36,12 @@ def demo(
     for name in (*LEARNED_FILES, LOG):
         require_writable(out / name)
     with stage("Simulating a bandit (the first run also compiles, for up to half a minute)"):
-        from sklearn.datasets import load_wine
-
         from iswerm.log.writing import write_table
         from iswerm.results.table import number
 
-        wine = load_wine()
-        features = dict(zip(wine.feature_names, wine.data.T, strict=True))
-        cultivars = [f"cultivar {'ABC'[code]}" for code in wine.target]
-        simulation = iswerm.simulate(features, cultivars, rounds, seed=seed)
+        simulation = iswerm.simulate(*wines(), rounds, seed=seed)
     with stage("Learning"):
+        import_lightgbm_alone()
         result = iswerm.learn(simulation.log, seed=seed)
     truth = simulation.true_value(result.policy)
     assert result.value is not None
@@ -54,3 +56,14 @@ def demo(
     files = write_learned(result, out)
     write_table([simulation.to_frame()], out / LOG)
     answer(text, result.to_dict() | {"true_value": truth}, as_json, [*files, out / LOG])
+
+
+def wines() -> tuple[dict[str, Any], list[str]]:
+    """The data of `sklearn.datasets.load_wine`, whose import would take a third of the demo."""
+    import numpy as np
+
+    spec = find_spec("sklearn")
+    assert spec is not None and spec.origin is not None
+    file = Path(spec.origin).parent / "datasets" / "data" / "wine_data.csv"
+    *columns, kinds = np.loadtxt(file, delimiter=",", skiprows=1).T
+    return dict(zip(MEASURES, columns, strict=True)), [f"cultivar {'ABC'[int(k)]}" for k in kinds]

@@ -16,6 +16,7 @@ from iswerm.cli.output import (
     with_reading,
 )
 from iswerm.cli.reading import LogOptions, is_saved, policy_of, reads_log
+from iswerm.cli.startup import import_lightgbm_alone
 from iswerm.progress import stage
 
 if TYPE_CHECKING:
@@ -66,6 +67,8 @@ def learn(
     rival, log = policy_of(baseline), source.open([baseline])
     bins = int(max_bins) if max_bins.isdecimal() else None if max_bins == "none" else max_bins
     with stage("Learning"):
+        if log.features and policy not in ("constant", "linear"):
+            import_lightgbm_alone()
         result = iswerm.learn(
             log,
             policy,
@@ -136,6 +139,8 @@ def fit(
     require_writable(out, [*source.files(), *filter(None, [target])])
     goal, log = policy_of(target), source.open([target])
     with stage("Fitting"):
+        if log.features and (weighting == "auto" or model in ("auto", "boosted")):
+            import_lightgbm_alone()
         fitted = iswerm.fit(
             log, model, weighting, goal, penalty=penalty, min_leaf=min_leaf, seed=seed
         )

@@ -75,7 +75,7 @@ def certify_constant(
     value, lower, _ = (np.concatenate(part) for part in zip(*found, strict=True))
     tried = np.flatnonzero(each.tally.taken > 0)
     best = int(tried[np.lexsort((-value[tried], -lower[tried]))[0]])
-    targets = [always(best, log), rival, *_rivals(log[start:])]
+    targets = [replace(always(best, log), name="learned"), rival, *_rivals(log[start:])]
     return best, _certificate(
         log, analyse(log, start, targets, [(0, 1)], options, Model()), choices
     )

@@ -6,6 +6,7 @@ from itertools import pairwise
 from typing import TypeVar
 
 import numpy as np
+from numpy.typing import NDArray
 
 from iswerm.log.core import AnyLog, Log
 from iswerm.progress import track
@@ -47,13 +48,14 @@ def map_blocks(
     return iter(track(log.map_slices(function, slices, features), what, len(slices)))
 
 
-def weighted_sample(log: AnyLog, rows: int, seed: int = 0) -> Log:
+def weighted_sample(log: AnyLog, rows: int, seed: int = 0) -> tuple[Log, NDArray[np.int64]]:
     """The whole log if it has at most `rows` rows, else a random sample of about that many.
 
-    Rarely chosen actions are kept more often, and `row_weight` undoes the preference.
+    Rarely chosen actions are kept more often, and `row_weight` undoes the preference. Also returns
+    where each row lies in the whole log.
     """
     if len(log) <= rows:
-        return log.load()
+        return log.load(), log.first_row + np.arange(len(log))
 
     def appeal(block: Log) -> Floats:
         return block.propensity**-0.5
@@ -61,10 +63,12 @@ def weighted_sample(log: AnyLog, rows: int, seed: int = 0) -> Log:
     sums = map_blocks(lambda block: appeal(block).sum(), log, "Sampling", features=False, width=1)
     scale = rows / sum(sums)
 
-    def thin(block: Log) -> Log:
+    def thin(block: Log) -> tuple[Log, NDArray[np.int64]]:
         chance = np.minimum(1.0, scale * appeal(block))
         keep = np.random.default_rng([seed, block.first_row]).random(len(block)) < chance
         weight = 1 / chance if block.row_weight is None else block.row_weight / chance
-        return replace(block, row_weight=weight).take(keep)
+        return replace(block, row_weight=weight).take(keep), block.first_row + np.flatnonzero(keep)
 
-    return Log.concatenate(list(map_blocks(thin, log, "Sampling", width=1)))
+    width = 1 if log.schema.sparse else len(log.schema) // 8
+    parts, places = zip(*map_blocks(thin, log, "Sampling", width=width), strict=True)
+    return Log.concatenate(parts), np.concatenate(places)

@@ -18,7 +18,7 @@ def log_of_scores(log: AnyLog, scoring: Scoring, seed: int) -> tuple[Log, int]:
     Each row appears with its logged action, whose score holds the news, and with a few of the
     others on offer, which are weighted to stand for the rest. Also returns how many rows were used.
     """
-    rows = weighted_sample(log, MOST_PAIRS // min(1 + UNLOGGED_PER_ROW, log.n_actions), seed)
+    rows, _ = weighted_sample(log, MOST_PAIRS // min(1 + UNLOGGED_PER_ROW, log.n_actions), seed)
     size, rng, parts = block_rows(log.n_actions), np.random.default_rng(seed), []
     chance = min(1.0, UNLOGGED_PER_ROW / max(log.n_actions - 1, 1))
     for start in range(0, len(rows), size):

@@ -98,10 +98,6 @@ class LearnedPolicy:
         propensity = np.minimum(share + (1 - epsilon) * (drawn == greedy), 1.0)
         return label_array(self.actions)[drawn], propensity
 
-    @property
-    def has_rewards(self) -> bool:
-        return isinstance(self.rule, Greedy | Ranking)
-
     def predict_rewards(self, X: Any = None) -> Floats:
         """(rows, actions) mean rewards, or costs if the log had costs. NaN for untried actions."""
         if not isinstance(self.rule, Greedy | Ranking):

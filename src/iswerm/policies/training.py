@@ -66,8 +66,8 @@ def _outcome(kind: str, log: AnyLog, settings: Settings) -> Outcome | None:
     only_scores = kind in ("constant", "linear", "tree")
     if only_scores and len(log) > MOST_FULLY_SCORED_ROWS:
         effort = "quick"
-    folds = 2 if only_scores else FOLDS
-    return fit_outcome(log, effort, folds=folds, seed=settings.seed)
+    folds, patience = (2, 0.5) if only_scores else (FOLDS, 1.0)
+    return fit_outcome(log, effort, folds=folds, patience=patience, seed=settings.seed)
 
 
 def _scoring(log: AnyLog, outcome: Outcome | None, settings: Settings) -> Scoring:
@@ -148,7 +148,6 @@ def _sample_notes(sampled: int, rows: int) -> tuple[Note, ...]:
     if sampled >= rows:
         return ()
     message = (
-        f"The policy's models were fitted to a weighted sample of {sampled:,} of the {rows:,} "
-        "training rows, spread over time."
+        f"The policy was fitted to a weighted sample of {sampled:,} of the {rows:,} training rows."
     )
     return (Note("sampled", message),)

@@ -56,7 +56,7 @@ def write_report(
         followed=followed(result),
         figures=figures,
         diagnosis=diagnosis,
-        notes=list(dict.fromkeys(note.message for note in notes)),
+        notes=list(dict.fromkeys(note.message for note in notes if note.code != "tree_search")),
         source=learned or result.source,
         command=command or (learned and f"{learned.call}.report('report.html')"),
         version=__version__,

@@ -113,6 +113,7 @@ def _intervals(estimates: Sequence[Estimate]) -> Figure:
         for end, marker, is_cut in ((low, "<", one.lower < low), (high, ">", one.upper > high)):
             if is_cut:
                 axes.plot(end, row + 0.08, marker, color=colour, ms=5, clip_on=False)
+    axes.hlines(np.arange(1, len(rows)) - 0.62, low, high, color=TINT, lw=0.8, zorder=0)
     axes.axvline(first.value if first.baseline is None else 0, color=LINE, lw=1, zorder=0)
     axes.set(xlim=(low, high), ylim=(len(rows) - 0.55, -0.6), yticks=[], xlabel=_quantity(first))
     axes.spines.left.set_visible(False)

@@ -1,6 +1,7 @@
 """A weighted regression tree on [features, one-hot(action)], split as scikit-learn's would be."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -66,7 +67,7 @@ class Grower:
 
     def __init__(self, X: Floats, n_actions: int = 0, seed: int = 0) -> None:
         """With `n_actions`, trees may also split on the action."""
-        self._numeric = X.shape[1]
+        self._numeric, self._n_actions = X.shape[1], n_actions
         self.cells = np.zeros((len(X), self._numeric + bool(n_actions)), np.uint32)
         levels, starts = [], [0]
         for index, column in enumerate(X.T):
@@ -126,6 +127,22 @@ class Grower:
         _leaf_means(feature, nodes.span, rows.order, y, share, value)
         return Tree(feature, nodes.threshold[:made].copy(), left, left + (left >= 0), value)
 
+    def grow_merged(
+        self, row: NDArray[Any], action: Codes, y: Floats, weight: Floats, **limits: Any
+    ) -> Tree:
+        """`grow`, once rows that repeat a context and an action are merged. It only saves time."""
+        pairs = Pairs.of(self._first_alike[row], action, self._n_actions)
+        count = np.bincount(pairs.of_row)
+        return self.grow(
+            pairs.context, pairs.action, *pairs.merge(y, weight), count=count, **limits
+        )
+
+    @cached_property
+    def _first_alike(self) -> NDArray[np.intp]:
+        whole_rows = self.cells.view(f"V{self.cells.strides[0]}").ravel()
+        _, first, context = np.unique(whole_rows, return_index=True, return_inverse=True)
+        return first[context]
+
     def _prepared_space(self, cells: int) -> Space:
         # Rows halve from one histogram to the next, and a packed one has under 2 slots per cell.
         size = len(self._levels)
@@ -136,39 +153,6 @@ class Grower:
         self._space.slots[LEVEL, :size] = self._levels
         self._space.starts[0] = self._starts
         return self._space
-
-
-def grow_tree(
-    X: Floats,
-    action: Codes,
-    y: Floats,
-    weight: Floats,
-    n_actions: int,
-    *,
-    min_leaf: int = 1,
-    max_depth: int | None = None,
-    seed: int = 0,
-) -> Tree:
-    """The tree with the least weighted squared error at every split. `seed` settles ties.
-
-    Rows that repeat a context and an action are merged first, which changes nothing but the time.
-    """
-    if not (used := weight > 0).all():
-        X, action, y, weight = X[used], action[used], y[used], weight[used]
-    if not len(y):
-        return Tree(*(np.full(1, v) for v in (np.int32(-1), 0.0, np.int32(-1), np.int32(-1), 0.0)))
-    grower = Grower(X, n_actions, seed)
-    whole_rows = grower.cells.view(f"V{grower.cells.strides[0]}").ravel()
-    _, example, context = np.unique(whole_rows, return_index=True, return_inverse=True)
-    pairs = Pairs.of(example[context], action, n_actions)
-    return grower.grow(
-        pairs.context,
-        pairs.action,
-        *pairs.merge(y, weight),
-        count=np.bincount(pairs.of_row),
-        min_leaf=min_leaf,
-        max_depth=max_depth,
-    )
 
 
 def predict(tree: Tree, X: Floats, n_actions: int) -> Floats:

@@ -77,10 +77,10 @@ def context_keys(X: Matrix) -> Keys:
     return scramble(sums) >> np.uint64(12)
 
 
-def row_keys(block: Log) -> Keys:
-    """A hash of each row's user, or else of its place in the log."""
-    keys = block.first_row + np.arange(len(block)) if block.cluster is None else block.cluster
-    return scramble(keys) >> np.uint64(12)
+def row_keys(block: Log, places: Indices | None = None) -> Keys:
+    """A hash of each row's user, or else of its place in the log, which a sample must give."""
+    places = block.first_row + np.arange(len(block)) if places is None else places
+    return scramble(places if block.cluster is None else block.cluster) >> np.uint64(12)
 
 
 def deal(keys: Keys, folds: int) -> Indices:

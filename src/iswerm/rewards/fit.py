@@ -12,6 +12,7 @@ from iswerm.log.core import AnyLog, Log
 from iswerm.log.labels import suggest
 from iswerm.log.training import record_training
 from iswerm.results.base import Floats, Note, Training
+from iswerm.results.estimate import listed
 from iswerm.rewards.design import learn_design
 from iswerm.rewards.examples import Source, gather, observed, require_weight
 from iswerm.rewards.family import fit_family
@@ -195,15 +196,14 @@ def _fit_tree(log: AnyLog, source: Source, min_leaf: int | None, seed: int) -> t
 def _notes(log: AnyLog, borrowed: list[int], used: int, left_out: int) -> list[Note]:
     notes = []
     if borrowed:
-        listed = ", ".join(repr(log.actions[code]) for code in borrowed[:10])
-        more = f" and {len(borrowed) - 10:,} more" if len(borrowed) > 10 else ""
+        names = listed(repr(log.actions[code]) for code in borrowed)
         message = (
-            f"The log holds too little on {listed}{more}, under the target, to fit them: "
+            f"The log holds too little on {names}, under the target, to fit them: "
             "their predictions are borrowed from the other actions."
         )
         notes.append(Note("untried_actions", message))
     if used < len(log):
-        message = f"The model was fitted to {used:,} of the {len(log):,} rows, spread over time."
+        message = f"The model was fitted to a weighted sample of {used:,} of the {len(log):,} rows."
         notes.append(Note("sampled", message))
     if left_out:
         message = f"The model leaves out the {left_out:,} rarest features and levels, for its size."

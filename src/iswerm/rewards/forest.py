@@ -2,25 +2,26 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from iswerm.compiled import kernel
+from iswerm.compiled import i64, kernel
 from iswerm.results.base import Codes, Floats
 from iswerm.rewards.gram import rows_by_action
 from iswerm.rewards.saved import indices, numbers
 
 Indices = NDArray[np.uint32]
-LANES = 64
+LANES = 128
 
 
 @dataclass(frozen=True, eq=False)
 class Trees:
     """A row goes to `child[node]`, or one past it if its feature exceeds `threshold[node]`.
 
-    A leaf is its own child, has an infinite threshold, and holds a `value`.
+    A tree's nodes follow its root. A leaf is its own child, with a `value` and no finite threshold.
     """
 
     roots: Indices
@@ -39,12 +40,21 @@ class Trees:
     def predict(self, Z: Floats) -> Floats:
         total = np.zeros(len(Z))
         if len(self.roots):
-            Z = np.require(Z, float, ["C", "W"])
-            nodes = np.empty(LANES, np.uint32)
-            _descend(
-                Z, self.roots, self.child, self.feature, self.threshold, self.value, nodes, total
+            Z, (columns, place, ends) = np.require(Z, float, ["C", "W"]), self._layout
+            tile, below = (
+                np.zeros((len(columns), LANES)),
+                np.empty(((ends - self.roots).max(), LANES)),
             )
+            nodes = (self.child, place, self.threshold, self.value)
+            _add_trees(Z, columns, ends, *nodes, tile, below, total)
         return total
+
+    @cached_property
+    def _layout(self) -> tuple[Indices, Indices, Indices]:
+        """The columns that are read, each node's place among them, and where each tree ends."""
+        columns, place = np.unique(self.feature, return_inverse=True)
+        ends = np.append(self.roots[1:], len(self.child))
+        return columns, place.astype(np.uint32), ends.astype(np.uint32)
 
     def to_dict(self) -> dict[str, Any]:
         number = np.where(np.isinf(self.threshold), self.value, self.threshold)
@@ -61,10 +71,12 @@ class Trees:
         number = numbers(saved["number"], None)
         size = len(number)
         child = indices(saved["child"], size, 0, size)
-        own = np.arange(size)
-        if ((child < own) | ((child > own) & (child + 1 == size))).any():
+        roots, own = indices(saved["roots"], None, 0, size), np.arange(size)
+        edges = np.append(roots, size)
+        if edges[0] or (np.diff(edges) <= 0).any():
+            raise ValueError("the trees are out of order")
+        if ((child < own) | (child + (child > own) >= edges[1:].repeat(np.diff(edges)))).any():
             raise ValueError("a tree's nodes are out of order")
-        roots = indices(saved["roots"], None, 0, size)
         return cls.from_lists(roots, child, indices(saved["feature"], size, 0, width), number)
 
 
@@ -108,29 +120,37 @@ class Forest:
 
 
 @kernel
-def _descend(
+def _add_trees(
     Z: Floats,
-    roots: Indices,
+    columns: Indices,
+    ends: Indices,
     child: Indices,
-    feature: Indices,
+    place: Indices,
     threshold: Floats,
     value: Floats,
-    nodes: Indices,
+    tile: Floats,
+    below: Floats,
     total: Floats,
 ) -> None:
-    # Many rows step down together without branching, so that their memory reads overlap.
+    # Small trees are quickest from the leaves up: each split picks, for a whole tile of rows with
+    # vector instructions, between what its two children came to.
     for start in range(0, len(Z), LANES):
-        rows = Z[start : start + LANES]
-        for root in roots:
-            for i in range(len(rows)):
-                nodes[i] = root
-            moved = True
-            while moved:
-                moved = False
-                for i in range(len(rows)):
-                    node = nodes[i]
-                    below = child[node] + np.uint32(rows[i, feature[node]] > threshold[node])
-                    moved |= below != node
-                    nodes[i] = below
-            for i in range(len(rows)):
-                total[start + i] += value[nodes[i]]
+        count = min(LANES, len(Z) - start)
+        for i in range(count):
+            for j in range(len(columns)):
+                tile[j, i] = Z[start + i, columns[j]]
+        sums, root = total[start : start + count], 0
+        for end in ends:
+            for node in range(i64(end) - 1, root - 1, -1):
+                own, first = below[node - root], i64(child[node])
+                if first == node:
+                    own[:] = value[node]
+                    continue
+                x, cut = tile[place[node]], threshold[node]
+                left, right = below[first - root], below[first + 1 - root]
+                for i in range(LANES):
+                    low, high = left[i], right[i]
+                    own[i] = high if x[i] > cut else low
+            for i in range(count):
+                sums[i] += below[0, i]
+            root = i64(end)

@@ -15,7 +15,6 @@ from iswerm.rewards.outcome import Outcome
 from iswerm.rewards.pooled import screen
 from iswerm.rewards.predictors import Narrowed, Predictor, Sum
 from iswerm.rewards.stack import fit_stack
-from iswerm.rewards.weights import events
 
 FEWEST_CONTEXTS = 100
 MOST_NETWORK_ACTIONS = 2000
@@ -32,6 +31,7 @@ def fit_full(
     weight: Floats | None,
     folds: int,
     networks: bool,
+    recalls: bool,
     patience: float,
     seed: int,
 ) -> Outcome | None:
@@ -68,8 +68,7 @@ def fit_full(
     if is_sparse(cells.Z):
         models = _with_rare_columns(models, replace(cells, y=cells.y * scale + level))
     outcome = replace(blank, folds=tuple(models), by_context=by_context)
-    # Memory counts rows alike, so it would undo any weights.
-    if not by_context or weight is not None or np.ptp(events(rows)) > 0:
+    if not (by_context and recalls):
         return outcome
     return replace(outcome, memory=_remember(outcome, rows, contexts, fold < folds, noise, seed))
 

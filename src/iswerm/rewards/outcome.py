@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from iswerm.errors import LogError
-from iswerm.log.blocks import block_rows
+from iswerm.log.blocks import block_rows, weighted_sample
 from iswerm.log.core import AnyLog, Log
 from iswerm.log.labels import suggest
 from iswerm.log.schema import Matrix
@@ -156,7 +156,7 @@ def fit_outcome(
     patience: float = 1.0,
     weigh: Weigher | None = None,
 ) -> Outcome:
-    """Fit the mean reward of every action, on evenly spaced runs of rows if there are very many.
+    """Fit the mean reward of every action, on a sample of the rows if there are very many.
 
     "quick" is a pooled linear model and needs only NumPy. "boosted" adds boosted trees to it, and
     "full" networks too; `patience` scales their most training steps. Two or more `folds` cross-fit
@@ -165,9 +165,13 @@ def fit_outcome(
     """
     if effort not in EFFORTS:
         raise LogError(f"Unknown effort {effort!r}. {suggest(effort, EFFORTS)}")
-    runs = [run.load() for run in spread_runs(log, most_rows(log))]
-    rows, keys = Log.concatenate(runs), np.concatenate([row_keys(run) for run in runs])
-    given = None if weigh is None else np.concatenate([weigh(run) for run in runs])
+    if effort != "quick" and weigh is None:
+        rows, places = weighted_sample(log, most_rows(log), seed)
+        keys, given = row_keys(rows, places), None
+    else:
+        runs = [run.load() for run in spread_runs(log, most_rows(log))]
+        rows, keys = Log.concatenate(runs), np.concatenate([row_keys(run) for run in runs])
+        given = None if weigh is None else np.concatenate([weigh(run) for run in runs])
     low, high = float(rows.reward.min()), float(rows.reward.max())
     design = learn_design(rows, max_columns=max(MOST_COEFFICIENTS // log.n_actions, 2000))
     if effort != "quick" and len(rows) >= FEWEST_FULL_ROWS and design.width > 1 and low < high:
@@ -175,7 +179,9 @@ def fit_outcome(
 
         blank = Outcome(design, (), low, high, rows=len(rows))
         networks = effort == "full"
-        if outcome := fit_full(blank, rows, keys, given, folds, networks, patience, seed):
+        # Memory counts rows alike, so it would undo the user's weights.
+        recalls = weigh is None and log[:1].load(features=False).row_weight is None
+        if outcome := fit_full(blank, rows, keys, given, folds, networks, recalls, patience, seed):
             return outcome
     weight = rows.propensity**-0.5 * events(rows) if given is None else given
     Z = design.matrix(rows.X)

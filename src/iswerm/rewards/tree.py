@@ -50,7 +50,7 @@ def fit_tree(
     grower, examples = cart.Grower(Z, rows.n_actions, seed), examples.take(examples.weight > 0)
 
     def grow(part: Examples, size: int) -> ActionTree:
-        tree = grower.grow(part.row, part.action, part.y, part.weight, min_leaf=size)
+        tree = grower.grow_merged(part.row, part.action, part.y, part.weight, min_leaf=size)
         return ActionTree(tree, rows.n_actions)
 
     if min_leaf is None:
