@@ -1,5 +1,6 @@
 """A real Dask cluster of two worker processes on the loopback interface."""
 
+import json
 import os
 import signal
 import socket
@@ -8,8 +9,10 @@ import pytest
 from distributed import Client, LocalCluster
 from parted_logs import shop_table, write_parts
 from sklearn.datasets import load_iris
+from typer.testing import CliRunner
 
 import iswerm
+from iswerm.cli import app
 from iswerm.cluster import connected
 from iswerm.log import scan
 from iswerm.log.blocks import map_blocks
@@ -61,6 +64,19 @@ def test_a_worker_that_is_killed_midway_changes_nothing(address, folder, tmp_pat
     with Client(address):
         assert iswerm.evaluate(log, policy).to_dict() == alone.to_dict()
     assert mark.exists()
+
+
+def test_commands_take_a_scheduler(address, folder, tmp_path):
+    def run(*arguments):
+        done = CliRunner().invoke(app, [*map(str, arguments), "--json"], catch_exceptions=False)
+        return json.loads(done.stdout)
+
+    iswerm.learn(iswerm.scan_log(folder)[:5000], "linear").save(saved := tmp_path / "policy.json")
+    for line in (
+        ["evaluate", folder, "--policy", saved],
+        ["predict", saved, folder, "--explore", 0.2, "--out", tmp_path / "actions.parquet"],
+    ):
+        assert run(*line, "--scheduler", address) == run(*line)
 
 
 def test_the_study_gives_the_same_numbers(address, tmp_path):

@@ -1,7 +1,7 @@
 """Rows to predict on, read so that their features mean what they meant in training."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +14,7 @@ from iswerm.log import per_action
 from iswerm.log.frames import as_polars, flattened
 from iswerm.log.names import find_column, is_unnamed, match_column
 from iswerm.log.offers import offered_mask
-from iswerm.log.parts import Part, require_same_columns
+from iswerm.log.parts import Part
 from iswerm.log.schema import Matrix, Schema
 from iswerm.log.source import TABLE_FORMATS, existing, find_format
 from iswerm.log.tables import read_cells, read_table, with_types
@@ -59,31 +59,30 @@ def read_rows(
     return _encoded(cells, table, schema, actions, available)
 
 
-def stream_rows(
-    files: Sequence[Path], schema: Schema, actions: Sequence[Label], **options: Any
-) -> Iterator[Rows]:
-    """`read_rows` of each file in turn, and of a Parquet file a batch at a time."""
-    columns: list[str] = []
-    for file in files:
-        for rows in _batches(file, schema, actions, options):
-            columns = columns or rows.table.columns
-            require_same_columns(files[0], columns, file, rows.table.columns)
-            yield replace(rows, table=rows.table[columns])
+@dataclass(frozen=True)
+class Batch:
+    """Rows that fit in memory: a stretch of a Parquet file, or the whole of any other."""
+
+    file: Path
+    part: Part | None = None
+    start: int = 0
+    stop: int = 0
+
+    def read(self, schema: Schema, actions: Sequence[Label], **options: Any) -> Rows:
+        """`options` are those of `read_rows`."""
+        if self.part is None:
+            return read_rows(self.file, schema, actions, **options)
+        with self.part.named():
+            cells = self.part.read(self.start, self.stop, None, None)
+            return rows_of(cells, schema, actions, options.get("available"), self.start)
 
 
-def _batches(
-    file: Path, schema: Schema, actions: Sequence[Label], options: dict[str, Any]
-) -> Iterator[Rows]:
-    if find_format(file, options.get("format")) != "parquet":
-        yield read_rows(file, schema, actions, **options)
-        return
+def batches_of(file: Path, format: str | None, n_actions: int) -> list[Batch]:
+    if find_format(file, format) != "parquet":
+        return [Batch(file.absolute())]
     part = Part.of(file, "parquet", read_table)
-    size = BATCH_CELLS // (len(part.columns) + len(actions)) + 1
-    for start in range(0, max(part.rows, 1), size):
-        with part.named():
-            cells = part.read(start, start + size, None, None)
-            rows = rows_of(cells, schema, actions, options.get("available"), start)
-        yield rows
+    size = BATCH_CELLS // (len(part.columns) + n_actions) + 1
+    return [Batch(file, part, start, start + size) for start in range(0, max(part.rows, 1), size)]
 
 
 def rows_of(

@@ -30,17 +30,25 @@ def require_table_name(path: PathLike) -> str:
 def write_table(pieces: Iterable[pl.DataFrame], path: PathLike) -> None:
     """Write frames with the same columns as one table, holding only one at a time."""
     ending = require_table_name(path)
-    with replacing(path) as scratch:
-        if ending == ".parquet":
-            _write_parquet(pieces, scratch)
-            return
-        with gzip.open(scratch, "wb", 3) if scratch.suffix == ".gz" else scratch.open("wb") as file:
-            for number, piece in enumerate(pieces):
-                if (separator := _TEXT_ENDINGS[ending]) is None:
-                    file.write(piece.write_ndjson().encode())
-                else:
-                    text = _inert(piece).write_csv(separator=separator, include_header=not number)
-                    file.write(text.encode())
+    try:
+        with replacing(path) as scratch:
+            if ending == ".parquet":
+                _write_parquet(pieces, scratch)
+            else:
+                _write_text(pieces, scratch, _TEXT_ENDINGS[ending])
+    except pl.exceptions.PolarsError as error:
+        cause = str(error).partition("\n")[0]
+        raise LogError(f"The rows do not fit the format of {path}: {cause}.") from error
+
+
+def _write_text(pieces: Iterable[pl.DataFrame], path: Path, separator: str | None) -> None:
+    with gzip.open(path, "wb", 3) if path.suffix.lower() == ".gz" else path.open("wb") as file:
+        for number, piece in enumerate(pieces):
+            if separator is None:
+                text = piece.write_ndjson()
+            else:
+                text = _inert(piece).write_csv(separator=separator, include_header=not number)
+            file.write(text.encode())
 
 
 def _write_parquet(pieces: Iterable[pl.DataFrame], file: Path) -> None:
