@@ -22,7 +22,6 @@ from iswerm.rewards.outcome import Outcome, fit_outcome
 from iswerm.rewards.robust import corrected
 from iswerm.rewards.scores import Scoring
 
-FOLDS = 4
 FEWEST_ROWS = 20
 """Below this there is nothing to validate on, and the default is a constant action."""
 MOST_FULLY_SCORED_ROWS = 1_000_000
@@ -66,8 +65,13 @@ def _outcome(kind: str, log: AnyLog, settings: Settings) -> Outcome | None:
     only_scores = kind in ("constant", "linear", "tree")
     if only_scores and len(log) > MOST_FULLY_SCORED_ROWS:
         effort = "quick"
-    folds, patience = (2, 0.5) if only_scores else (FOLDS, 1.0)
+    folds, patience = (2, 0.5) if only_scores else (_folds(log), 1.0)
     return fit_outcome(log, effort, folds=folds, patience=patience, seed=settings.seed)
+
+
+def _folds(log: AnyLog) -> int:
+    """More folds give each model more rows and a steadier average, for more time."""
+    return 6 if len(log) <= 50_000 else 4
 
 
 def _scoring(log: AnyLog, outcome: Outcome | None, settings: Settings) -> Scoring:
@@ -110,7 +114,7 @@ def _learn(
         return Trained(kind, rule, outcome, notes=_sample_notes(outcome.rows, len(log)))
     scores, rows = log_of_scores(log, scoring, settings.seed)
     effort = "boosted" if kind == "boosted" else "full"
-    model = fit_outcome(scores, effort, folds=FOLDS, seed=settings.seed)
+    model = fit_outcome(scores, effort, folds=_folds(log), seed=settings.seed)
     return Trained(kind, Greedy(model), outcome, notes=_sample_notes(rows, len(log)))
 
 
