@@ -81,6 +81,12 @@ def test_named_allocations_follow_hadads_formulas(allocation):
     assert abs(found.value - evaluate(log, "always:0", "snipw").value) > 0.01
 
 
+def test_a_hundred_effective_rows_give_a_finite_interval_though_time_weights_leave_few():
+    found = evaluate(play(NAMED["greedy 0.01 t^-1/3, Gaussian"], [3, 508]).log, "uniform")
+    assert found.effective_sample_size > 100
+    assert -np.inf < found.lower < 0.1 < found.upper < np.inf
+
+
 def test_rare_clicks_get_a_useful_upper_end():
     found = [evaluate(play(NAMED["fixed, rare"], seed).log, "always:0") for seed in range(30)]
     assert np.mean([estimate.upper for estimate in found]) < 0.012

@@ -10,7 +10,7 @@ from iswerm.evaluation import normal
 from iswerm.evaluation.allocation import is_steady, time_weights
 from iswerm.evaluation.betting import Question, wager
 from iswerm.evaluation.clusters import ClusterSums, cluster_sums, squared
-from iswerm.evaluation.normal import TINY, Fit, Interval, Scale
+from iswerm.evaluation.normal import Fit, Interval, Scale
 from iswerm.evaluation.options import Options
 from iswerm.evaluation.scoring import EVERY_ACTION, Scoring
 from iswerm.evaluation.tally import WEIGHT, Tally
@@ -71,9 +71,7 @@ class Analysis:
             return np.sqrt(self._variance(question, self._plain_fits))
 
     def effective_rows(self, index: int) -> Floats:
-        sums = self.tally.sums[index]
-        squares = sums.second[WEIGHT, WEIGHT].sum(axis=0)
-        return sums.first[WEIGHT].sum(axis=0) ** 2 / squares.clip(TINY)
+        return self.fits[index].effective
 
     def untried(self, index: int) -> Floats:
         """The share of the policy on actions that were never taken, and might never be."""

@@ -12,10 +12,12 @@ from typing import NamedTuple
 import numpy as np
 
 from iswerm.evaluation.tally import EXPECTED, ONE, WEIGHT, Sums
-from iswerm.results.base import Floats
+from iswerm.results.base import Floats, Mask
 
 FEWEST_ROWS = 8
 """With fewer effective rows, unbounded rewards get no finite interval."""
+ENOUGH_ROWS = 100
+"""Unless there are this many before the weights over time."""
 FEW_EVENTS = 10
 """With fewer rewards behind the variance, the tail is judged by the whole log's extremes."""
 HOLE_EVIDENCE = 5.0
@@ -64,6 +66,8 @@ class Fit:
     """The variance if heavy rows are as noisy as the others."""
     concentration: Floats
     """The sum of the squared shares: one over the effective number of rows."""
+    effective: Floats
+    """The effective number of rows before any weights over time."""
     noise: Floats
     """The variance of one reward around its prediction."""
     skew: Floats
@@ -120,6 +124,7 @@ def fit(sums: Sums, estimator: str, weights: Floats, centre: float, untried: Flo
         variance=covariance(influence, second, influence).clip(0),
         pooled=noise * concentration + scatter.clip(0),
         concentration=concentration,
+        effective=_effective(sums, weights > 0),
         noise=noise,
         skew=third / noise.clip(TINY),
         kurtosis=(fourth / (noise**2).clip(TINY)).clip(1),
@@ -127,6 +132,13 @@ def fit(sums: Sums, estimator: str, weights: Floats, centre: float, untried: Flo
         hole=hole,
         freedom=np.full(value.shape, np.inf),
     )
+
+
+def _effective(sums: Sums, counted: Mask) -> Floats:
+    total, squares = (
+        (counted * s).sum(axis=0) for s in (sums.first[WEIGHT], sums.second[WEIGHT, WEIGHT])
+    )
+    return total**2 / squares.clip(TINY)
 
 
 def covariance(left: Floats, products: Floats, right: Floats) -> Floats:
@@ -200,7 +212,9 @@ def margins(own: Fit, scale: Scale, z: Floats) -> tuple[Floats, Floats]:
             np.maximum(np.maximum(sign * own.skew, 0), doubt * reach).clip(max=reach.clip(0))
             for sign, reach in zip((-1, 1), reaches, strict=True)
         ]
-        lost = (rows < FEWEST_ROWS) | (scale.seen[0] == scale.seen[1])
+        lost = (rows < FEWEST_ROWS) & (own.effective < ENOUGH_ROWS) | (
+            scale.seen[0] == scale.seen[1]
+        )
         down, up = (_solve(z**2 * variance, z**2 * concentration * s, 1) for s in slopes)
         return np.where(lost, np.inf, down), np.where(lost, np.inf, up)
     z = student(z, own.freedom)
