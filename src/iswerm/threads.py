@@ -51,4 +51,5 @@ def map_threads(function: Callable[[Item], Result], items: Iterable[Item]) -> It
         while pending:
             yield pending.popleft().result()
     finally:
-        pool.shutdown(cancel_futures=True)
+        # The garbage collector may close an abandoned map from one of its own threads.
+        pool.shutdown(wait=not getattr(_this_thread, "in_pool", False), cancel_futures=True)

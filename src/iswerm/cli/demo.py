@@ -39,7 +39,7 @@ def demo(
         from iswerm.log.writing import write_table
         from iswerm.results.table import number
 
-        simulation = iswerm.simulate(*wines(), rounds, seed=seed)
+        simulation = iswerm.simulate(*wines(), rounds, noise=0.5, seed=seed)
     with stage("Learning"):
         import_lightgbm_alone()
         result = iswerm.learn(simulation.log, seed=seed)

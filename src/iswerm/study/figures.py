@@ -60,7 +60,10 @@ def _draw_panel(
         axis.set_minor_formatter(NullFormatter())
     axes.tick_params(labelsize=8)
     counts = "{} better\n{} worse\n{} tied".format(*((outcomes == s).sum() for s in (1, -1, 0)))
-    axes.text(0.96, 0.04, counts, transform=axes.transAxes, ha="right", va="bottom", fontsize=8.5)
+    spot, across, up = (
+        ((0.04, 0.96), "left", "top") if rival == "auto" else ((0.96, 0.04), "right", "bottom")
+    )
+    axes.text(*spot, counts, transform=axes.transAxes, ha=across, va=up, fontsize=8.5)
 
 
 def draw_rates(rates: "Rates") -> Figure:
