@@ -24,8 +24,9 @@ from iswerm.rewards.scores import Scoring
 
 FEWEST_ROWS = 20
 """Below this there is nothing to validate on, and the default is a constant action."""
-MOST_FULLY_SCORED_ROWS = 1_000_000
-"""Past this, a linear model makes scores precise enough, and much faster."""
+SMALL_LOG = 50_000
+MOST_BOOSTED_SCORES = 1_000_000
+"""The more rows there are, the simpler the model that makes their scores precise enough."""
 SOFTENING = 1.0
 MOST_TRIAL_ROWS = 1 << 17
 
@@ -63,15 +64,15 @@ def _outcome(kind: str, log: AnyLog, settings: Settings) -> Outcome | None:
         return None
     effort = "boosted" if kind == "boosted" else "full"
     only_scores = kind in ("constant", "linear", "tree")
-    if only_scores and len(log) > MOST_FULLY_SCORED_ROWS:
-        effort = "quick"
+    if only_scores and len(log) > SMALL_LOG:
+        effort = "boosted" if len(log) <= MOST_BOOSTED_SCORES else "quick"
     folds, patience = (2, 0.5) if only_scores else (_folds(log), 1.0)
     return fit_outcome(log, effort, folds=folds, patience=patience, seed=settings.seed)
 
 
 def _folds(log: AnyLog) -> int:
     """More folds give each model more rows and a steadier average, for more time."""
-    return 6 if len(log) <= 50_000 else 4
+    return 6 if len(log) <= SMALL_LOG else 4
 
 
 def _scoring(log: AnyLog, outcome: Outcome | None, settings: Settings) -> Scoring:
