@@ -87,7 +87,9 @@ def vowpal_wabbit(format: str, rows: int, folder: Path, repeats: int) -> Results
     assert ours.value == rows
     for name, flags in (("learning", ""), ("parsing alone", " --noop")):
         arguments = LEARNERS[format] + flags
-        if peer := run_peer("vowpalwabbit", "vw_pass", path=str(path), arguments=arguments):
+        run = partial(run_peer, "vowpalwabbit", "vw_pass", path=str(path), arguments=arguments)
+        if runs := [found for _ in range(repeats) if (found := run())]:
+            peer = min(runs, key=lambda found: found["wall"])
             yield compared(format, ours, f"vw, {name}", peer["cpu"], peer["wall"])
 
 

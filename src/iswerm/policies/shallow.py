@@ -73,4 +73,4 @@ def _effort(settings: Settings) -> tuple[int | None, float | None]:
     """The most bins, and the seconds by the search's cost model within which it may take fewer."""
     if not isinstance(settings.max_bins, str):
         return settings.max_bins, None
-    return None, 0.3 if settings.policy == "auto" else 0.7
+    return None, 0.3 if settings.policy == "auto" else 0.5

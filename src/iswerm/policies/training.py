@@ -66,7 +66,9 @@ def _outcome(kind: str, log: AnyLog, settings: Settings) -> Outcome | None:
     only_scores = kind in ("constant", "linear", "tree")
     if only_scores and len(log) > SMALL_LOG:
         effort = "boosted" if len(log) <= MOST_BOOSTED_SCORES else "quick"
-    folds, patience = (2, 0.5) if only_scores else (_folds(log), 1.0)
+    folds, patience = (
+        (2, 0.5 if len(log) <= SMALL_LOG else 0.15) if only_scores else (_folds(log), 1.0)
+    )
     return fit_outcome(log, effort, folds=folds, patience=patience, seed=settings.seed)
 
 

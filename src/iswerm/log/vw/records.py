@@ -15,7 +15,7 @@ from scipy.sparse import csr_array, vstack
 
 from iswerm.errors import LogError
 from iswerm.log import limits
-from iswerm.log.source import chunks
+from iswerm.log.source import chunks, count_lines
 from iswerm.log.vw import scanners as scan
 from iswerm.log.vw.scanners import Hashes
 from iswerm.progress import track
@@ -118,7 +118,7 @@ def read_records(file: Path, format: str) -> Records:
         parts["item"].append(item + np.int32(len(parts["tags"])))
         parts["items"].append(actions[firsts])
         parts["tags"] += _tags(chunk.text, table[firsts])
-        lines, n_records = lines + chunk.text.count(b"\n"), n_records + len(line)
+        lines, n_records = lines + count_lines(chunk.text), n_records + len(line)
         last_line = line[-1] if len(line) else last_line
     if not n_records:
         raise LogError(f"{file} is empty.")
