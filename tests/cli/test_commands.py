@@ -62,6 +62,14 @@ def test_text_leads_with_the_answer_and_ends_with_what_was_read(run):
     assert "Order: timestamp." in text and "Features: age.\nLeft out: city (ignored)." in text
 
 
+@pytest.mark.parametrize("line", ["evaluate log.csv --policy each", "diagnose log.csv"])
+def test_reports_show_the_logs_health_and_their_command(run, tmp_path, line):
+    run(f"{line} --report page.html")
+    page = (tmp_path / "page.html").read_text(encoding="utf-8")
+    assert "Plot: shares" in page and f"iswerm {line} --report page.html" in page
+    assert ("Plot: path" in page) == line.startswith("evaluate")
+
+
 def test_column_options_reach_the_reader(run):
     renamed = TABLE.rename({"action": "Arm", "reward": "spend", "propensity": "p"})
     renamed.with_columns(rule=pl.lit("call")).write_csv("other.csv", separator=";")

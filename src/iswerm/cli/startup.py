@@ -1,5 +1,7 @@
 """Settings that shorten a command, and that only a process of our own may choose."""
 
+import atexit
+import gc
 import os
 import sys
 from importlib import import_module
@@ -10,6 +12,9 @@ from pathlib import Path
 def prepare_process() -> None:
     # Blocks already fill every core, and idle BLAS threads would spin against them.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    # Imports make a million objects that stay, which the collector would search again and again.
+    gc.set_threshold(200_000)
+    atexit.register(gc.freeze)
     # A read-only install without bytecode would compile every library anew on each run.
     is_compiled = Path(cache_from_source(__file__)).exists()
     if not is_compiled and not os.access(Path(__file__).parent, os.W_OK):

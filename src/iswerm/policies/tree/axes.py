@@ -11,10 +11,13 @@ from numpy.typing import NDArray
 from iswerm.log.schema import Matrix, Schema
 from iswerm.policies.tree.splits import Split, Subset, Threshold, column
 from iswerm.results.base import Floats, Mask
+from iswerm.threads import map_threads
 
 SUBSET_LEVELS = 8
 """Up to this many levels, counting "missing" as one, every grouping of a category is tried."""
 LEVELS_PER_AXIS = 63
+SHARED_ROWS = 20_000
+"""Fewer rows are not worth sharing among threads."""
 
 
 @dataclass(frozen=True)
@@ -146,15 +149,17 @@ Axis = NumberAxis | LevelAxis
 
 
 def make_axes(X: Matrix, schema: Schema, features: Any, max_bins: int | None) -> list[Axis]:
-    axes: list[Axis] = []
-    for feature in map(int, features):
+    def axes_of(feature: int) -> list[Axis]:
         values, levels = column(X, feature), schema.features[feature].levels
-        if levels is None:
-            axis = _number_axis(feature, values)
-            axes.append(axis if max_bins is None else axis.thinned(max_bins))
-        else:
-            axes += _level_axes(feature, values, len(levels), max_bins)
-    return [axis for axis in axes if len(axis.cuts)]
+        if levels is not None:
+            return _level_axes(feature, values, len(levels), max_bins)
+        axis = _number_axis(feature, values)
+        return [axis if max_bins is None else axis.thinned(max_bins)]
+
+    mapping: Any = map_threads if X.shape[0] >= SHARED_ROWS else map
+    return [
+        axis for axes in mapping(axes_of, map(int, features)) for axis in axes if len(axis.cuts)
+    ]
 
 
 def _number_axis(feature: int, values: Floats) -> NumberAxis:

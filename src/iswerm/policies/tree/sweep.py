@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 from iswerm.compiled import i64, kernel
 from iswerm.log.schema import Matrix
-from iswerm.policies.tree.axes import Axis, NumberAxis
+from iswerm.policies.tree.axes import SHARED_ROWS, Axis, NumberAxis
 from iswerm.policies.tree.lanes import add_lanes, copy_lanes, subtract_lanes
 from iswerm.policies.tree.layout import Bins, Cuts, Ints, Layout
 from iswerm.policies.tree.shapes import Branch, Found
@@ -23,9 +23,6 @@ from iswerm.policies.tree.splits import Split, column
 from iswerm.policies.tree.stopping import Stop
 from iswerm.results.base import Codes, Floats, Mask
 from iswerm.threads import map_threads
-
-SHARED_ROWS = 20_000
-"""Fewer rows are not worth sharing among threads."""
 
 
 class Sorted(NamedTuple):
