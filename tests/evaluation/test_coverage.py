@@ -37,6 +37,16 @@ def test_a_logger_that_gave_up_on_a_tied_arm_shows_no_gain():
     assert np.mean([gain.verdict == "better" for gain in gains]) <= 0.04
 
 
+def test_a_few_heavy_rows_make_a_gain_no_vaguer_than_its_two_values():
+    for seed in range(20):
+        rng = np.random.default_rng(seed)
+        action = rng.random(5000) < 0.002
+        log = Log.from_arrays(None, action, rng.normal(size=5000), np.where(action, 0.002, 0.998))
+        found = [evaluate(log, "uniform", baseline="logger"), evaluate(log, "uniform")]
+        gain, value, logger = (e.upper - e.lower for e in [*found, evaluate(log, "logger")])
+        assert gain <= 1.25 * np.hypot(value, logger)
+
+
 def test_the_plain_interval_fails_where_the_default_is_tested():
     scenario = NAMED["greedy 0.01 t^-1/3, Gaussian"]
     target = scenario.targets()["starved"]

@@ -201,13 +201,18 @@ class Analysis:
         apart, disagreement = squares(one.leverage, other.leverage)
         # On a few rows, unequal weights can be equal once they are normalised.
         disagreement = np.maximum(disagreement, squares(1.0, 1.0)[1])
+        allowance = np.ones(1)
         if not self.options.anytime and self.options.stabilises:
-            z = z * normal.stopping_allowance(apart, self.tally.sums[i].rows * (one.leverage > 0))
+            allowance = normal.stopping_allowance(
+                apart, self.tally.sums[i].rows * (one.leverage > 0)
+            )
         disagreement = np.where(disagreement < 1e-12, 0.0, disagreement)
         # The few rows on which two policies differ may by chance all have had the same reward.
         pooled = np.minimum(one.noise, other.noise) * apart.sum(axis=0)
         variance = np.maximum(self._variance(question, self._normalised), pooled)
-        return normal.difference_interval(one, other, variance, disagreement, self.scale, z)
+        return normal.difference_interval(
+            one, other, variance, disagreement, allowance, self.scale, z
+        )
 
     def _textbook(self, question: Question, z: Floats, guarded: Interval) -> Interval:
         """Value +- z standard errors, stretched to `guarded` where that cannot be trusted."""

@@ -177,7 +177,7 @@ def _coverage(sums: Sums, weights: Floats, untried: Floats) -> tuple[Floats, Flo
 
 
 def stopping_allowance(variance: Floats, rows: Floats) -> Floats:
-    """The factor on z for a difference whose variance, per stretch, piles up in part of the log.
+    """The factor on a difference's margin, if its variance piles up in part of the log.
 
     A logger that stops trying an action once it looks bad ends the comparison at a time that the
     rewards chose, so normal quantiles are too narrow. The factor grows from 1, where every row
@@ -248,11 +248,18 @@ def value_interval(own: Fit, scale: Scale, z: Floats) -> Interval:
 
 
 def difference_interval(
-    one: Fit, other: Fit, variance: Floats, disagreement: Floats, scale: Scale, z: Floats
+    one: Fit,
+    other: Fit,
+    variance: Floats,
+    disagreement: Floats,
+    allowance: Floats,
+    scale: Scale,
+    z: Floats,
 ) -> Interval:
     """The sandwich interval of `one - other`, plus the corrections of both where they disagree.
 
     `disagreement` runs from 0, for equal weights, to 1, for policies that share no row.
+    `allowance` widens it, but not past what the two values' own margins give together.
     """
     spread = student(z, np.minimum(one.freedom, other.freedom)) ** 2
     own, others = margins(one, scale, z), margins(other, scale, z)
@@ -267,7 +274,8 @@ def difference_interval(
             own[side] ** 2 + others[1 - side] ** 2 - spread * (one.variance + other.variance)
         )
         square = spread * variance + np.where(disagreement > 0, disagreement * correction, 0)
-        ends.append(np.maximum(np.sqrt(square.clip(0)), least * (scale.bounds is not None)))
+        margin = np.maximum(np.sqrt(square.clip(0)), least * (scale.bounds is not None))
+        ends.append(np.clip(np.hypot(own[side], others[1 - side]), margin, margin * allowance))
     value = one.value - other.value
     value = np.where(np.abs(value) <= ROUNDING * max(abs(low), abs(high)), 0.0, value)
     # No gain is below the least reward less the most that the baseline may earn, and so upward.
