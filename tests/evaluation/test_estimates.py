@@ -174,9 +174,12 @@ def test_groups_get_the_estimates_of_their_own_rows():
         assert groups[name].rows_used == rows.sum()
 
 
-def test_a_ranking_separates_only_what_the_log_shows():
-    log = Log.from_arrays(None, *draw(np.tile([0.0, 1.0, 1.0], (900, 1))))
-    places = {rank.policy: (rank.best, rank.worst) for rank in compare(log, "each").ranking}
+@pytest.mark.parametrize("estimator", ["auto", "betting"])
+@pytest.mark.parametrize("baseline", [None, "logger"])
+def test_a_ranking_separates_only_what_the_log_shows(estimator, baseline):
+    log = Log.from_arrays(None, *draw(np.tile([0.0, 1.0, 1.0], (2000, 1))), reward_range=(-2, 3))
+    ranking = compare(log, "each", estimator, baseline=baseline).ranking
+    places = {rank.policy: (rank.best, rank.worst) for rank in ranking}
     assert places == {"always:0": (3, 3), "always:1": (1, 2), "always:2": (1, 2)}
 
 

@@ -83,6 +83,8 @@ def two_rows():
         (lambda: iswerm.learn(two_rows()), "chosen for low cost"),
         (lambda: iswerm.compare(many_actions(), "each", path=True), "Of 80 policies"),
         (lambda: iswerm.evaluate(two_rows(), "always:c", path=True), "no data"),
+        (lambda: iswerm.compare(two_rows(), "each", baseline="logger"), "Note on always:c: No row"),
+        (lambda: iswerm.compare(many_actions(), "each", baseline="logger"), "Of 80 policies"),
         (
             lambda: iswerm.evaluate(make_log(flat, 500), "uniform", by=0, anytime=True),
             "all at once",

@@ -119,10 +119,8 @@ def compare(
 
     against = None if baseline is None else len(ranked)
     asked: list[Question] = [(index, against) for index in range(len(ranked))]
-    for_ranks: list[Question] = [(index, None) for index in range(len(ranked)) if len(ranked) > 1]
     pairs = ranking_pairs(ranked, log, options)
-    questions = list(dict.fromkeys([*asked, *for_ranks]))
-    by_group = analyse(log, start, targets, questions, options, model, groups, pairs)
+    by_group = analyse(log, start, targets, asked, options, model, groups, pairs)
     whole, source = pooled(by_group), source_of(log)
     notes = [_skipped(start)] if start else []
     results = []
@@ -138,7 +136,7 @@ def compare(
             results.append(replace(estimate, **extras))
     names = _distinct([estimate.policy for estimate in results])
     results = [replace(result, policy=name) for result, name in zip(results, names, strict=True)]
-    return Comparison(source, tuple(results), rank(whole, len(ranked), names, pairs))
+    return Comparison(source, tuple(results), rank(whole, names, pairs))
 
 
 def _targets(policies: Any, log: AnyLog, options: Options, groups: Groups | None) -> list[Target]:

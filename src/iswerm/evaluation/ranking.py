@@ -23,17 +23,15 @@ def ranking_pairs(targets: Sequence[Target], log: AnyLog, options: Options) -> l
     return list(combinations(range(len(targets)), 2))
 
 
-def rank(
-    analysis: Analysis, count: int, names: Sequence[str], pairs: Sequence[Pair]
-) -> tuple[Rank, ...]:
-    """Rank the first `count` targets by Bonferroni's rule. `names` has every constant apart."""
+def rank(analysis: Analysis, names: Sequence[str], pairs: Sequence[Pair]) -> tuple[Rank, ...]:
+    """Rank the answers to its questions by Bonferroni's rule. `names` has every constant apart."""
     if len(names) == 1:
         return (Rank(names[0], 1, 1),)
     alpha = analysis.options.alpha
-    each = [analysis.interval((index, None), alpha / len(names)) for index in range(count)]
+    each = [analysis.interval(question, alpha / len(names)) for question in analysis.questions]
     value, lower, upper = (np.concatenate(part) for part in zip(*each, strict=True))
     if pairs:
-        ahead = np.zeros((count, count), dtype=bool)
+        ahead = np.zeros((len(names), len(names)), dtype=bool)
         for i, j in pairs:
             found = analysis.interval((i, j), alpha / len(pairs))
             ahead[i, j], ahead[j, i] = found.lower[0] > 0, found.upper[0] < 0

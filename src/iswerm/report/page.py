@@ -15,7 +15,7 @@ from iswerm.files import PathLike, replacing
 from iswerm.report.plots import MOST_INTERVALS, estimates_of, figures_of, followed, shown_estimates
 from iswerm.report.style import styled
 from iswerm.results.diagnosis import Diagnosis
-from iswerm.results.estimate import listed, spoken, table_of
+from iswerm.results.estimate import listed, remarks, spoken, table_of
 from iswerm.results.learned import Learned
 from iswerm.results.table import cell, number, printable
 
@@ -34,8 +34,9 @@ def write_report(
         warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
         figures = {kind: _inline(make(), kind) for kind, make in makers.items()}
     main = learned.gain if learned else next(iter(estimates), None)
-    notes = [*(learned.notes if learned else ()), *(main.notes if main else ())]
-    notes += diagnosis.notes if diagnosis else ()
+    notes = [*(learned.notes if learned else ()), *(diagnosis.notes if diagnosis else ())]
+    said = [] if learned else "".join(remarks(estimates)).splitlines()
+    said += [note.message for note in notes if note.code != "tree_search"]
     environment = jinja2.Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True)
     environment.filters |= {
         "number": number,
@@ -56,7 +57,7 @@ def write_report(
         followed=followed(result),
         figures=figures,
         diagnosis=diagnosis,
-        notes=list(dict.fromkeys(note.message for note in notes if note.code != "tree_search")),
+        notes=list(dict.fromkeys(line.removeprefix("Note: ") for line in said)),
         source=learned or result.source,
         command=command or (learned and f"{learned.call}.report('report.html')"),
         version=__version__,
