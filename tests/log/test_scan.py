@@ -48,6 +48,7 @@ def test_any_slice_has_the_rows_of_the_whole_table(tmp_path, ending, options):
 
 def test_every_function_gives_the_answer_from_memory(folder, monkeypatch):
     monkeypatch.setattr(shallow, "MOST_CELLS", 0)
+    monkeypatch.setattr(shallow, "BLOCK_CELLS", 4000)
 
     def answers(log):
         tree, linear = (iswerm.learn(log, kind) for kind in ("tree", "linear"))

@@ -6,7 +6,11 @@ from policy_logs import contexts, corners, draw, flat, make_log, planes, regret,
 from scipy.sparse import csr_array
 
 from iswerm import Log, learn
+from iswerm.log.schema import Schema
 from iswerm.policies import shallow
+from iswerm.policies.settings import Settings
+from iswerm.policies.tree.cost import plan
+from iswerm.policies.tree.layout import to_costs
 
 
 def policy_of(log, kind="auto", **options):
@@ -132,6 +136,14 @@ def test_action_features_let_many_actions_share_strength():
     alone = policy_of(Log.from_arrays(X, *rows, actions=range(300)), "linear")
     log = Log.from_arrays(X, *rows, actions=range(300), action_features=traits)
     assert regret(policy_of(log, "linear"), truth) < regret(alone, truth) / 3
+
+
+def test_a_long_log_keeps_its_features_and_bins():
+    schema, X = Schema.infer(contexts(2000, features=10))
+    budget = shallow.search_effort(Settings(policy="tree"), 10**8)[1]
+    costs = to_costs(np.random.default_rng(0).normal(size=(2000, 5)))
+    planned = plan(X, costs, 5, schema, n_rows=10**8, depth=2, max_bins=32, budget=budget)
+    assert (len(planned.axes), planned.max_bins) == (10, 32)
 
 
 def test_a_tree_from_blocks_is_the_tree_from_memory(monkeypatch):

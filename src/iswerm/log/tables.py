@@ -134,7 +134,8 @@ def _read_json(file: Path) -> pl.DataFrame:
     if not data.strip():
         raise LogError(f"{file} is empty.")
     is_array = re.match(rb"\s*\[", data) is not None
-    _require_shallow(data, file)
+    if is_array or _most_brackets(data) > limits.NESTING:
+        _require_shallow(data, file)
     if not is_array:
         try:
             return pl.read_ndjson(data, infer_schema_length=None)
@@ -157,6 +158,12 @@ def _read_json(file: Path) -> pl.DataFrame:
         return as_polars({key: [row.get(key) for row in rows] for key in keys})
     except (pl.exceptions.PolarsError, TypeError, OverflowError, UnicodeError) as error:
         raise LogError(f"The rows of {file} do not form a table: {_brief(error)}") from error
+
+
+def _most_brackets(data: bytes) -> int:
+    """On any one line: a quick bound on its nesting."""
+    marks = data.translate(None, bytes(set(range(256)) - set(b"{[\n")))
+    return max(map(len, marks.split(b"\n")))
 
 
 def _require_shallow(data: bytes, file: Path) -> None:

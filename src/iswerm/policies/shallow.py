@@ -11,13 +11,17 @@ from iswerm.log.blocks import block_rows, map_blocks
 from iswerm.log.core import AnyLog, Log
 from iswerm.policies.settings import Settings
 from iswerm.policies.tree.model import Tree
+from iswerm.progress import track
 from iswerm.results.base import Floats, Mask
 from iswerm.rewards.examples import spread_runs
 from iswerm.rewards.scores import Scoring
 
 MOST_CELLS = 1 << 24
 """Features and scores that are searched in memory. The choice never depends on where a log lies."""
+BLOCK_CELLS = 1 << 22
 BINS = 32
+SECONDS_PER_ROW = 1e-6
+"""The budget grows with the log, or a long one would be searched on fewer features."""
 SAMPLE_ROWS = 1 << 16
 
 
@@ -26,7 +30,7 @@ def learn_tree(log: AnyLog, scoring: Scoring, tried: Mask, settings: Settings) -
     from iswerm.policies.tree.search import search_tree
 
     scores_of = partial(tree_scores, scoring, tried)
-    bins, budget = _effort(settings)
+    bins, budget = search_effort(settings, len(log))
     options: dict[str, Any] = {
         "depth": settings.depth,
         "min_leaf": settings.min_leaf,
@@ -45,7 +49,11 @@ def learn_tree(log: AnyLog, scoring: Scoring, tried: Mask, settings: Settings) -
         )
 
     def reduce(summarise: Callable[..., Any]) -> Iterator[Any]:
-        return map_blocks(lambda block: summarise(block.X, scores_of(block)), log, "Growing a tree")
+        # Each block returns megabytes of histograms, so blocks are larger here than elsewhere.
+        size = BLOCK_CELLS // width + 1
+        slices = [slice(start, start + size) for start in range(0, len(log), size)]
+        parts = log.map_slices(lambda block: summarise(block.X, scores_of(block)), slices, True)
+        return iter(track(parts, "Growing a tree", len(slices)))
 
     sample = [run.load() for run in spread_runs(log, min(SAMPLE_ROWS, 4 * block_rows(width)))]
     scores = np.concatenate([scores_of(run) for run in sample])
@@ -69,8 +77,8 @@ def tree_scores(scoring: Scoring, tried: Mask, block: Log, means: Floats | None 
     return scores
 
 
-def _effort(settings: Settings) -> tuple[int | None, float | None]:
+def search_effort(settings: Settings, rows: int) -> tuple[int | None, float | None]:
     """The most bins, and the seconds by the search's cost model within which it may take fewer."""
     if not isinstance(settings.max_bins, str):
         return settings.max_bins, None
-    return None, 0.3 if settings.policy == "auto" else 0.5
+    return None, max(0.3 if settings.policy == "auto" else 0.5, SECONDS_PER_ROW * rows)
