@@ -56,10 +56,10 @@ def weights_by_round(log: AnyLog, target: Target, allocation: str) -> Floats | N
     They would tilt the mix of contexts, even of ones that the log leaves out. So they are used
     only for an allocation that was asked for by name, on a log without features.
     """
-    row = log[:1].load(features=False)
     is_constant = target.on is Uniform or target.name.startswith("always:")
     if allocation not in ("constant", "two_point") or log.features or not is_constant:
         return None
+    row = log[:1].load(features=False)
     if row.probabilities is None or row.available is not None:
         return None
 
