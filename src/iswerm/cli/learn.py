@@ -62,8 +62,9 @@ def learn(
     if sql and (out is None or policy not in ("tree", "constant")):
         raise iswerm.LogError("--sql needs --out and --policy tree.")
     inputs = [*source.files(), *filter(is_saved, [baseline])]
-    for name in (*LEARNED_FILES, *["policy.sql"] * sql) if out else ():
-        require_writable(out and out / name, inputs)
+    if out:
+        for path in _learned_paths(out, sql):
+            require_writable(path, inputs)
     rival, log = policy_of(baseline), source.open([baseline])
     bins = int(max_bins) if max_bins.isdecimal() else None if max_bins == "none" else max_bins
     with stage("Learning"):
@@ -97,7 +98,7 @@ def write_learned(result: "Learned", out: Path, sql: bool = False) -> list[Path]
 
     from iswerm.files import replacing
 
-    paths = [out / name for name in (*LEARNED_FILES, *["policy.sql"] * sql)]
+    paths = _learned_paths(out, sql)
     with stage("Writing the report"), ExitStack() as stack:
         scratch = [stack.enter_context(replacing(path)) for path in paths]
         result.save(scratch[0])
@@ -151,3 +152,8 @@ def fit(
     if out is not None:
         fitted.save(out)
     answer(text, summary, as_json, filter(None, [out]))
+
+
+def _learned_paths(out: Path, sql: bool) -> list[Path]:
+    names = [*LEARNED_FILES, "policy.sql"] if sql else LEARNED_FILES
+    return [out / name for name in names]
